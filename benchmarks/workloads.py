@@ -73,11 +73,7 @@ MATINEE = Contestant("Matinee", "matinee")
 COMMAND_LINE = Contestant("Matinee, command line", "command_line")
 ONE_WORKER = Contestant("Matinee, 1 worker", "matinee", variants={"": {"workers": 1}})
 
-JAX_WAYS: dict[str, Options] = {
-    "async dispatch": {"async_dispatch": True},
-    "inline dispatch": {"async_dispatch": False},
-    "inline dispatch, 1 core": {"async_dispatch": False, "one_core": True},
-}
+INLINE: dict[str, Options] = {"inline dispatch": {"async_dispatch": False}}
 SB3 = sb3()
 SB3_CONTRIB = sb3("sb3-contrib")
 SB3_VECTOR = sb3(variants={**SB3.variants, "1 thread, subprocesses": {"threads": 1, "subprocesses": True}})
@@ -88,9 +84,11 @@ SB3_PIXELS = sb3(
         "2 threads, channels last, subprocesses": {"threads": 2, "channels_last": True, "subprocesses": True},
     }
 )
-SBX = sbx(JAX_WAYS)
+# Each trial of SBX costs ten seconds. Narrow networks lose by async dispatch, and wide ones by one core.
+SBX = sbx({**INLINE, "inline dispatch, 1 core": {"async_dispatch": False, "one_core": True}})
+SBX_WIDE = sbx({**INLINE, "async dispatch": {"async_dispatch": True}})
 SBX_VECTOR = sbx(
-    {**JAX_WAYS, "inline dispatch, subprocesses": {"async_dispatch": False, "subprocesses": True}}
+    {**SBX.variants, "inline dispatch, subprocesses": {"async_dispatch": False, "subprocesses": True}}
 )
 CORES: dict[str, Options] = {"all cores": {}, "1 core": {"one_core": True}}
 REJAX = Contestant("Rejax", "rejax", "rejax", CORES)
@@ -169,17 +167,17 @@ WORKLOADS = {
     "sac-halfcheetah": Workload(
         "SAC, HalfCheetah-v5, 256×256, batch 256",
         "SAC", "HalfCheetah-v5", 1, off_policy(256, 256, policy_delay=1),
-        targets=[(1.9, [SBX])], command_line=True,
+        targets=[(1.9, [SBX_WIDE])], command_line=True,
     ),
     "td3-halfcheetah": Workload(
         "TD3, HalfCheetah-v5, 256×256, batch 256",
         "TD3", "HalfCheetah-v5", 1, off_policy(256, 256, policy_delay=2),
-        targets=[(1.9, [SB3, SBX])], command_line=True,
+        targets=[(1.9, [SB3, SBX_WIDE])], command_line=True,
     ),
     "ddpg-halfcheetah": Workload(
         "DDPG, HalfCheetah-v5, 256×256, batch 256",
         "DDPG", "HalfCheetah-v5", 1, off_policy(256, 256),
-        targets=[(1.9, [SB3, SBX])], command_line=True,
+        targets=[(1.9, [SB3, SBX_WIDE])], command_line=True,
     ),
     "a3c-lunarlander": Workload(
         "A3C, LunarLander-v3, n = 5, 2 workers",

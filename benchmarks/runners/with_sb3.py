@@ -12,7 +12,19 @@ import timing
 import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+
+
+class Torso(BaseFeaturesExtractor):
+    """Puts the hidden layers before the LSTM, as in Matinee. sb3-contrib's own come after it."""
+
+    def __init__(self, space: gym.spaces.Box, hidden: list[int], activation: type[torch.nn.Module]) -> None:
+        super().__init__(space, features_dim=hidden[-1])
+        self.layers = torch.nn.Sequential(*create_mlp(space.shape[0], 0, hidden, activation))
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        return self.layers(obs)
 
 
 def make_copies(job: SimpleNamespace) -> VecEnv:
@@ -57,7 +69,16 @@ def build(job: SimpleNamespace, env: VecEnv) -> tuple[Any, list[str]]:
         policy |= {"net_arch": [], "features_extractor_kwargs": {"features_dim": width}}
     if "memory" in settings:
         kind = "MlpLstmPolicy"
-        policy["lstm_hidden_size"] = settings.pop("memory_size")
+        policy |= {
+            "features_extractor_class": Torso,
+            "features_extractor_kwargs": {
+                "hidden": policy["net_arch"],
+                "activation": policy["activation_fn"],
+            },
+            "share_features_extractor": False,
+            "lstm_hidden_size": settings.pop("memory_size"),
+            "net_arch": [],
+        }
     if job.algorithm in ("TD3", "DDPG"):
         zeros = np.zeros(env.action_space.shape)
         settings["action_noise"] = NormalActionNoise(zeros, zeros + 0.1)
