@@ -1,0 +1,35 @@
+"""The command line. Each command is a module with a `main(args)`, imported only when it is run."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from matinee.errors import MatineeError, unknown
+
+COMMANDS = {
+    "train": ("ALGORITHM ENV", "train an agent"),
+    "eval": ("AGENT [ENV]", "score an agent on fresh episodes"),
+    "resume": ("DIR", "go on with a run that was stopped"),
+    "plot": ("DIR...", "draw learning curves"),
+    "record": ("AGENT FILE", "film an agent, as a GIF or MP4"),
+    "export": ("AGENT FILE", "write an agent's policy as ONNX"),
+    "check": ("ENV", "find what would break or slow training"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    command, *args = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print(_help())
+        elif command in COMMANDS:
+            importlib.import_module(f"matinee.cli.{command}").main(args)
+        else:
+            raise unknown("command", command, COMMANDS)
+    except MatineeError as error:
+        sys.exit(f"matinee: {error}")
+
+
+def _help() -> str:
+    commands = "\n".join(f"  {f'{name} {args}':22}{summary}" for name, (args, summary) in COMMANDS.items())
+    return f"usage: matinee COMMAND ...\n\nFast actor-critic reinforcement learning.\n\n{commands}"

@@ -1,0 +1,66 @@
+"""Where and how our functions are compiled. Nothing here changes JAX for the rest of the process."""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jaxlib import xla_client
+from jaxtyping import Array, PRNGKeyArray, UInt32
+
+T = TypeVar("T")
+
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,  # compiles sooner, and runs as fast
+    "xla_cpu_prefer_vector_width": 512,  # 5 to 10% where the processor has it
+}
+
+
+@functools.cache
+def device() -> Any:
+    """The accelerator if there is one, else a CPU client of our own that runs calls on the caller's thread.
+
+    JAX's shared CPU client hands each call to another thread, which takes 35 µs where the call takes 8.
+    """
+    if jax.default_backend() != "cpu":
+        return jax.devices()[0]
+    return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+
+
+def put(tree: T) -> T:
+    """Copy arrays to our device. A compiled function runs there if one of its arguments came from here."""
+    return jax.device_put(jax.tree.map(np.array, tree), device())
+
+
+def fetch(tree: T) -> T:
+    """Copy arrays to NumPy. A mere view would stop their buffers from being updated in place."""
+    return jax.tree.map(np.array, tree)
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, with the compiler options that suit small networks."""
+    compiler_options = _CPU_OPTIONS if device().platform == "cpu" else None
+    return jax.jit(function, compiler_options=compiler_options, **options)
+
+
+class Stream(enum.IntEnum):
+    """The uses of randomness. Each has its own stream, so that none can disturb another."""
+
+    WEIGHTS = 0
+    TRAINING = 1
+    TRAINING_RESETS = 2
+    EVALUATION = 3
+    EVALUATION_RESETS = 4
+    ACTING = 5
+
+
+def entropy(seed: int, stream: Stream, *place: int) -> UInt32[np.ndarray, "2"]:
+    """64 random bits that depend on every argument. Seeds 0 and 1 share nothing, as `seed + i` would."""
+    return np.random.SeedSequence(seed, spawn_key=(stream, *place)).generate_state(2)
+
+
+def as_key(bits: UInt32[Array | np.ndarray, "2"]) -> PRNGKeyArray:
+    """A Philox key. JAX's default, Threefry, runs as a loop on the CPU and adds 30 µs to every action."""
+    return jax.random.wrap_key_data(bits, impl="philox4x32")

@@ -1,0 +1,1 @@
+"""Environments: naming them, making copies, and stepping those into preallocated rows."""

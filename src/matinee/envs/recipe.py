@@ -1,0 +1,112 @@
+"""How to make an environment, as a value that can be called, sent to a worker and described in a file."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from matinee.envs import atari
+from matinee.envs.compiled import CompiledEnv
+from matinee.envs.names import find_env, find_wrapper
+from matinee.envs.twins import TWINS
+from matinee.errors import InputError, MissingExtraError, whole_number
+
+_EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+
+
+class Environment:
+    """An environment with its keyword arguments, wrappers and frame stacking. Call it to make a copy.
+
+    `env` is an id, `file.py:Name`, `module:Name`, a class or a factory. Wrappers are functions of an
+    environment, or their names as on the command line. `frame_stack` is 4 for `ALE/` ids, otherwise 1.
+    """
+
+    def __init__(
+        self,
+        env: str | Callable[..., Any],
+        *,
+        kwargs: Mapping[str, Any] | None = None,
+        wrappers: Sequence[str | Callable[[Any], Any]] = (),
+        frame_stack: int | None = None,
+    ) -> None:
+        self.name = env if isinstance(env, str) else _name(env)
+        self.kwargs = dict(kwargs or {})
+        self.wrapper_names = [wrapper if isinstance(wrapper, str) else _name(wrapper) for wrapper in wrappers]
+        self._maker = find_env(env) if isinstance(env, str) else env
+        if not isinstance(self._maker, EnvSpec) and not callable(self._maker):
+            raise InputError(
+                f"{self.name} must be an environment's id, class or factory, not {self._maker!r}."
+            )
+        self._wrappers = [
+            find_wrapper(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in wrappers
+        ]
+        self._is_id = isinstance(env, str) and ":" not in env
+        self._is_atari = (
+            getattr(self._maker, "namespace", None) == "ALE" and self.kwargs.get("obs_type") != "ram"
+        )
+        usual = atari.FRAMES if self._is_atari else 1
+        self.frame_stack = usual if frame_stack is None else whole_number("frame_stack", frame_stack, 1, 1024)
+
+    def __call__(self, **more: Any) -> Any:
+        env = self._make(self.kwargs | more)
+        if isinstance(env, CompiledEnv) and (self._wrappers or self.frame_stack > 1):
+            raise InputError(
+                f"{self.name} is compiled, so Gymnasium's wrappers and frame_stack cannot wrap it."
+            )
+        for wrap in self._wrappers:
+            env = wrap(env)
+        if self.frame_stack > 1:
+            if not isinstance(env, gymnasium.Env):
+                raise InputError(
+                    "frame_stack needs a single environment: stack inside the copies of a VectorEnv."
+                )
+            env = gymnasium.wrappers.FrameStackObservation(env, self.frame_stack)
+        return env
+
+    def __repr__(self) -> str:
+        return f"Environment({self.name!r})"
+
+    def to_json(self) -> dict[str, Any]:
+        """`by_id` tells whether the rest is enough to make it again without running the user's code."""
+        kwargs = json.loads(json.dumps(self.kwargs, default=lambda _: "<code>", skipkeys=True))
+        by_id = self._is_id and not self._wrappers and kwargs == self.kwargs
+        recipe = {"name": self.name, "kwargs": kwargs, "wrappers": self.wrapper_names}
+        return recipe | {"frame_stack": self.frame_stack, "by_id": by_id}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Environment | None":
+        """The environment that a file describes, or None if that would take code which the file names."""
+        name = str(data["name"])
+        known = (
+            name in TWINS
+            or name.startswith("ALE/")
+            or any(name in (key, key.rpartition("-")[0]) for key in gymnasium.registry)
+        )
+        if not data["by_id"] or ":" in name or not known:
+            return None
+        return Environment(name, kwargs=data["kwargs"], frame_stack=data["frame_stack"])
+
+    def _make(self, kwargs: dict[str, Any]) -> Any:
+        try:
+            if self._is_atari:
+                return atari.make(self._maker, **kwargs)
+            if isinstance(self._maker, EnvSpec):
+                return gymnasium.make(self._maker, disable_env_checker=True, **kwargs)
+            return self._maker(**kwargs)
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            for package, extra in _EXTRAS.items():
+                if str(getattr(self._maker, "entry_point", "")).startswith(package):
+                    raise MissingExtraError(self.name, extra) from error
+            raise
+        except TypeError as error:
+            refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+            if refused and refused[1] in kwargs:
+                raise InputError(f"{self.name} takes no keyword argument {refused[1]!r}.") from error
+            raise
+
+
+def _name(thing: Any) -> str:
+    return str(getattr(thing, "__name__", type(thing).__name__))

@@ -1,0 +1,1 @@
+"""Networks and the distributions that they give. All take any leading batch axes."""

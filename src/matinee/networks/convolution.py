@@ -1,0 +1,58 @@
+"""The encoder of images."""
+
+import math
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+
+from matinee.errors import InputError
+from matinee.networks.layers import Dense
+
+Convolution = tuple[int, int, int]  # channels, kernel size, stride
+
+NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015; needs 36 pixels a side
+SMALL = ((16, 3, 1), (32, 3, 2))
+
+
+class ConvNet(eqx.Module):
+    """Convolutions with ReLU and no padding, over images whose height and width are at `axes`."""
+
+    layers: list[Dense]  # each maps one patch to one pixel
+    convolutions: tuple[Convolution, ...] = eqx.field(static=True)
+    axes: tuple[int, int] = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        key: PRNGKeyArray,
+        shape: tuple[int, ...],
+        axes: tuple[int, int],
+        convolutions: Sequence[Convolution] | None,
+    ) -> None:
+        height, width = shape[axes[0]], shape[axes[1]]
+        channels = math.prod(shape) // (height * width)
+        self.convolutions = tuple(convolutions or (NATURE if min(height, width) >= 36 else SMALL))
+        self.layers = []
+        for index, (outputs, kernel, stride) in enumerate(self.convolutions):
+            if kernel > min(height, width):
+                raise InputError(f"convolutions={self.convolutions} needs larger images than {shape}.")
+            self.layers.append(
+                Dense(jax.random.fold_in(key, index), kernel**2 * channels, outputs, gain=2**0.5)
+            )
+            height, width, channels = (height - kernel) // stride + 1, (width - kernel) // stride + 1, outputs
+        self.axes, self.size = axes, height * width * channels
+
+    def __call__(self, images: Shaped[Array, "batch ..."]) -> Float[Array, "batch size"]:
+        x = jnp.moveaxis(images, [1 + axis for axis in self.axes], (1, 2))
+        x = x.reshape(*x.shape[:3], -1)
+        x = x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x
+        for layer, (outputs, kernel, stride) in zip(self.layers, self.convolutions, strict=True):
+            weight = layer.weight.reshape(kernel, kernel, -1, outputs)
+            x = jax.lax.conv_general_dilated(
+                x, weight, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            )
+            x = jax.nn.relu(x + jnp.reshape(layer.bias, (1, 1, 1, -1)))  # type: ignore[arg-type]
+        return x.reshape(len(x), self.size)

@@ -1,0 +1,57 @@
+"""Dense layers."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "silu": jax.nn.silu,
+}
+
+
+def initial_weight(key: PRNGKeyArray, inputs: int, outputs: int, gain: float) -> Float[Array, "in out"]:
+    """Uniform, with the variance that multiplies the size of a signal by `gain`."""
+    limit = gain * math.sqrt(3 / max(inputs, 1))
+    return jax.random.uniform(key, (inputs, outputs), jnp.float32, -limit, limit)
+
+
+class Dense(eqx.Module):
+    weight: Float[Array, "in out"]
+    bias: Float[Array, "out"] | None
+
+    def __init__(
+        self, key: PRNGKeyArray, inputs: int, outputs: int, gain: float = 1.0, bias: bool = True
+    ) -> None:
+        self.weight = initial_weight(key, inputs, outputs, gain)
+        self.bias = jnp.zeros(outputs, jnp.float32) if bias else None
+
+    def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
+        y = x.reshape(-1, x.shape[-1]) @ self.weight  # with one batch axis, the gradient needs no transposes
+        y = y if self.bias is None else y + self.bias[None]
+        return y.reshape(*x.shape[:-1], y.shape[-1])
+
+
+class MLP(eqx.Module):
+    """Hidden layers, each followed by the activation. With none, it is the identity."""
+
+    layers: list[Dense]
+    activation: str = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, key: PRNGKeyArray, inputs: int, hidden: Sequence[int], activation: str) -> None:
+        sizes = [inputs, *hidden]
+        keys = jax.random.split(key, len(sizes))
+        self.layers = [Dense(keys[i], sizes[i], sizes[i + 1]) for i in range(len(hidden))]
+        self.activation, self.size = activation, sizes[-1]
+
+    def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch size"]:
+        for layer in self.layers:
+            x = ACTIVATIONS[self.activation](layer(x))
+        return x

@@ -1,0 +1,1 @@
+"""Training on many cores and many machines."""

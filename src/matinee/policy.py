@@ -1,0 +1,124 @@
+"""The half of an agent that answers questions about observations."""
+
+import abc
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from matinee.compiler import Stream, entropy
+from matinee.errors import InputError
+from matinee.spaces.parts import numbers
+from matinee.training.inference import Inference, Inputs, read_inputs
+from matinee.training.program import Program
+
+
+class Policy(abc.ABC):
+    """Takes raw observations and answers in the environment's units. Asking never changes training."""
+
+    _program: Program
+
+    def __init__(self, seed: int) -> None:
+        self._bits, self._draws = entropy(seed, Stream.ACTING), itertools.count()
+
+    @property
+    @abc.abstractmethod
+    def _inference(self) -> Inference: ...
+
+    def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+        """An action for one observation: the most likely one, or a sample."""
+        if self._program.algorithm.has_memory:
+            raise InputError("This agent has memory, so call predict(obs, state, episode_start), not act.")
+        parts, _ = self._inference.act(self._read(obs, mask), self._random_bits(deterministic))
+        return self._program.spaces.actions.members(parts)[0]
+
+    def predict(
+        self,
+        observation: Any,
+        state: np.ndarray | None = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, np.ndarray | None]:
+        """Stable-Baselines3's call: the action and the next `state`, for one observation or a batch."""
+        spaces, batch = self._program.spaces, self._batch_size(observation)
+        inputs = self._read(observation, action_masks, batch, state, episode_start)
+        parts, carry = self._inference.act(inputs, self._random_bits(deterministic))
+        actions, state = spaces.actions.members(parts), None if carry is None else np.array(carry)
+        if batch is None:
+            return actions[0], state
+        if not isinstance(actions, np.ndarray):
+            actions = concatenate(
+                spaces.action_space, actions, create_empty_array(spaces.action_space, batch)
+            )
+        return actions, state
+
+    def distribution(self, obs: Any, mask: Any = None, *, state: np.ndarray | None = None) -> Any:
+        """The probabilities of discrete actions, or the `mean` and `std` of continuous ones, nested like the space."""
+        return self._inference.distribution(self._read(obs, mask, state=state))
+
+    def value(
+        self, obs: Any, action: Any = None, *, mask: Any = None, state: np.ndarray | None = None
+    ) -> float:
+        """V(s), or Q(s, a), in the environment's reward units. DDPG and TD3 give Q(s, μ(s)), SAC the soft value."""
+        algorithm, spaces = self._program.algorithm, self._program.spaces
+        if (
+            mask is None
+            and spaces.masked
+            and (action is not None or "v" in getattr(algorithm, "critics", ""))
+        ):
+            mask = np.ones(spaces.masks.size, bool)  # this value is no mean over the legal actions
+        action = None if action is None else spaces.actions.from_env(action, algorithm.squashed)
+        return self._inference.value(self._read(obs, mask, state=state, for_critic=True), action)
+
+    def _read(
+        self,
+        obs: Any,
+        mask: Any,
+        batch: int | None = None,
+        state: Any = None,
+        starts: Any = None,
+        for_critic: bool = False,
+    ) -> Inputs:
+        spaces, hidden = self._program.spaces, self._program.algorithm.critic_keys
+        if mask is None and spaces.masked:
+            raise InputError(
+                "This agent was trained with action masks, so it needs the mask of each observation."
+            )
+        if hidden and not for_critic and isinstance(obs, Mapping):  # the actor does not look at these
+            obs = {key: _placeholder(spaces.observation_space[key], batch) for key in hidden} | dict(obs)  # type: ignore[index]
+        inputs = read_inputs(spaces, obs, mask, batch)
+        if state is None or not self._program.carry_size:
+            return inputs
+        carry, shape = np.asarray(state, np.float32), (batch or 1, self._program.carry_size)
+        if carry.shape != shape:
+            raise InputError(
+                f"state must be what predict last returned, of shape {shape}, not {carry.shape}."
+            )
+        return inputs._replace(
+            carry=carry if starts is None else carry * ~np.asarray(starts, bool).reshape(-1, 1)
+        )
+
+    def _batch_size(self, obs: Any) -> int | None:
+        hidden = self._program.algorithm.critic_keys
+        part = next(
+            p for p in self._program.spaces.observations.parts if not (p.path and p.path[0] in hidden)
+        )
+        shape = numbers(part.find(obs), part.name).shape
+        return shape[0] if len(shape) > len(part.shape) else None
+
+    def _random_bits(self, deterministic: bool) -> np.ndarray | None:
+        return None if deterministic else self._bits ^ np.array(divmod(next(self._draws), 2**32), np.uint32)
+
+
+def _placeholder(space: Any, batch: int | None) -> Any:
+    if hasattr(space, "spaces"):
+        inner = space.spaces
+        return (
+            {k: _placeholder(s, batch) for k, s in inner.items()}
+            if isinstance(inner, Mapping)
+            else [_placeholder(s, batch) for s in inner]
+        )
+    return np.broadcast_to(getattr(space, "start", 0), (() if batch is None else (batch,)) + space.shape)

@@ -1,0 +1,83 @@
+"""An agent as one file. Reading it runs and imports nothing that the file names."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from matinee.algorithms import settings
+from matinee.algorithms.base import Algorithm
+from matinee.algorithms.catalogue import algorithm_class, algorithm_name
+from matinee.errors import FileError, InputError, whole_number
+from matinee.runs import tensor_file
+from matinee.runs.naming import Mismatch, from_named, to_named
+from matinee.spaces import Spaces
+from matinee.training.program import Program, Weights
+
+VERSION = 1
+NAME = "agent.safetensors"  # in a run folder
+
+
+class SavedAgent(NamedTuple):
+    algorithm: Algorithm
+    spaces: Spaces
+    weights: Weights
+    steps: int
+    seed: int
+    env: dict[str, Any]  # see `Source.to_json`
+
+    def header(self) -> dict[str, Any]:
+        return {
+            "algorithm": algorithm_name(self.algorithm),
+            "settings": settings.to_data(self.algorithm),
+            "spaces": self.spaces.to_json(),
+            "steps": self.steps,
+            "seed": self.seed,
+            "env": self.env,
+        }
+
+    def write(self, path: Path) -> None:
+        tensor_file.write(path, "agent", VERSION, self.header(), to_named(self.weights))
+
+    @staticmethod
+    def read(path: Path, algorithm: Algorithm | None = None) -> "SavedAgent":
+        """From an agent file, or a run folder's latest."""
+        path = path / NAME if path.is_dir() else path
+        return SavedAgent.from_parts(path, *tensor_file.read(path, "agent", VERSION), algorithm)
+
+    @staticmethod
+    def from_parts(
+        path: Path, header: dict[str, Any], arrays: tensor_file.Arrays, algorithm: Algorithm | None
+    ) -> "SavedAgent":
+        try:
+            spaces = Spaces.from_json(header["spaces"])
+            saved = algorithm or _algorithm(header["algorithm"], header["settings"])
+            steps, seed = (
+                whole_number("steps", header["steps"], 0),
+                whole_number("seed", header["seed"], 0, 2**63),
+            )
+            env = {
+                key: header["env"][key]
+                for key in ("name", "kwargs", "wrappers", "frame_stack", "by_id", "wrapped_in")
+            }
+        except InputError as error:
+            raise FileError(f"Cannot load {str(path)!r}. {error}") from error
+        except (ValueError, TypeError, LookupError, AssertionError, AttributeError, OverflowError) as error:
+            raise FileError(f"{str(path)!r} has a malformed header ({error!r}).") from error
+        saved = saved.fitted_to(spaces)
+        try:
+            weights = from_named(Program.of(saved, spaces).weight_shapes, arrays)
+            if extra := arrays.keys() - to_named(weights).keys():
+                raise Mismatch(f"it also has {min(extra)}")
+        except Mismatch as error:
+            whose = "the algorithm given" if algorithm else "its own settings"
+            raise FileError(f"{str(path)!r} does not fit {whose}: {error}.") from None
+        return SavedAgent(saved, spaces, weights, steps, seed, env)
+
+
+def _algorithm(name: str, values: dict[str, Any]) -> Algorithm:
+    code = [key for key, value in values.items() if repr(settings.CODE) in repr(value)]
+    if name.startswith("custom:") or code:
+        what = f"its own {code[0]}" if code else f"the algorithm {name.removeprefix('custom:')}"
+        raise InputError(
+            f"It was trained with {what}, which is code: pass that again, with load(path, algorithm=...)."
+        )
+    return algorithm_class(name).from_settings(values)

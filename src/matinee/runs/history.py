@@ -1,0 +1,50 @@
+"""The metrics of a run, in memory of a bounded size."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+MOST_ROWS = 4096
+
+
+class History(Mapping[str, np.ndarray]):
+    """One array for each metric, with an entry for each report and NaN where it was not measured.
+
+    Past `MOST_ROWS` reports, every second one is dropped. The latest is always there.
+    """
+
+    def __init__(self) -> None:
+        self._rows: list[dict[str, float]] = []
+        self._names = dict.fromkeys(["steps", "seconds", "episodes", "episode_return", "episode_length"])
+        self._reports, self._stride = 0, 1
+
+    def append(self, metrics: Mapping[str, float]) -> None:
+        if self._reports and (self._reports - 1) % self._stride:
+            self._rows.pop()  # it was kept only for being the latest
+        if len(self._rows) == MOST_ROWS:
+            self._rows, self._stride = self._rows[::2], 2 * self._stride
+        self._rows.append(dict(metrics))
+        self._names.update(dict.fromkeys(metrics))
+        self._reports += 1
+
+    def recent_return(self, episodes: int = 20) -> float:
+        """The mean return of the latest reports that hold at least so many episodes."""
+        total = count = 0.0
+        for row in reversed(self._rows):
+            if count < episodes and row["episodes"]:
+                total, count = total + row["episodes"] * row["episode_return"], count + row["episodes"]
+        return total / count if count else np.nan
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._names:
+            raise KeyError(name)
+        return np.array([row.get(name, np.nan) for row in self._rows], int if name == "steps" else float)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"History({len(self._rows)} reports of {', '.join(self)})"

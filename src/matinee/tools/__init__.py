@@ -1,0 +1,1 @@
+"""What uses an agent: many seeds, plots, video, export and checking."""

@@ -1,0 +1,1 @@
+"""The loop (collect, store, update) and what it needs: normalisers, replay and the two collectors."""

@@ -1,0 +1,61 @@
+"""What stops a run before it does harm: too little memory, endless episodes, weights gone wild."""
+
+import math
+from typing import Any
+
+import jax
+import psutil
+
+from matinee.algorithms.off_policy import OffPolicy
+from matinee.errors import EnvError, InputError, TrainingError
+from matinee.training.program import Program
+
+MOST_STEPS = 2_000_000_000  # compiled code counts in 32 bits
+
+
+def check_memory(size: float, what: str, setting: str) -> None:
+    if size > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{what} would need {size / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free: lower {setting}."
+        )
+
+
+def check_fits(program: Program, rollout_steps: int) -> None:
+    """Refuse settings whose arrays cannot fit in memory, before any is allocated."""
+    algorithm, spaces = program.algorithm, program.spaces
+    weights = 3 * _bytes(program.weight_shapes)  # here, on the device, and as gradients
+    check_memory(weights, "The networks", "hidden")
+    obs = spaces.observations
+    features = sum(part.size if part.is_box else int(part.counts.sum()) for part in obs.parts)
+    widths = (
+        sum(algorithm.architecture.hidden)
+        + 4 * program.carry_size
+        + spaces.masks.options.size
+        + spaces.actions.dim
+    )
+    per_step = 4 * _bytes(obs.example()) + 8 * features + 16 * widths + 256  # an estimate, with activations
+    if not isinstance(algorithm, OffPolicy):
+        check_memory(weights + per_step * rollout_steps * program.copies, "A rollout", "n_steps or n_envs")
+        if hasattr(algorithm, "n_epochs"):
+            check_memory(32 * algorithm.n_epochs * rollout_steps * program.copies, "The epochs", "n_epochs")
+        return
+    check_memory(rollout := per_step * rollout_steps * program.copies, "A rollout", "train_freq or n_envs")
+    check_memory(
+        batch := per_step * algorithm.batch_size * algorithm.n_steps, "A batch", "batch_size or n_steps"
+    )
+    check_memory(weights + rollout + batch + _bytes(program.ring.shapes), "The replay buffer", "buffer_size")
+
+
+def diverged() -> TrainingError:
+    return TrainingError("Training diverged, and the policy gives NaN or infinity: lower learning_rate.")
+
+
+def episode_too_long(copy: int, limit: int) -> EnvError:
+    return EnvError(
+        f"An episode of copy {copy} passed max_episode_steps={limit}, and this method waits for whole episodes: "
+        "give the environment a time limit, raise max_episode_steps, or use estimator='gae'."
+    )
+
+
+def _bytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

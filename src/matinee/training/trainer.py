@@ -1,0 +1,133 @@
+"""A run of training, and its plain form: Gymnasium environments in step with one learner."""
+
+import abc
+import numbers
+import time
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array
+
+from matinee import compiler
+from matinee.algorithms.off_policy import OffPolicy
+from matinee.envs.copies import Copies, Episode
+from matinee.training.collector import Collector, Recording, transitions
+from matinee.training.interrupts import Shield
+from matinee.training.limits import diverged
+from matinee.training.program import Program, State, Weights
+from matinee.training.replay import Replay
+from matinee.training.tally import Sums
+
+
+class Trainer(abc.ABC):
+    """Owns the state of a run, on the device. Subclasses differ in where the steps come from."""
+
+    report_every = 1000  # steps
+
+    def __init__(self, program: Program, state: State) -> None:
+        self.program, self.shield = program, Shield()
+        self.state = state
+        self.sums: Sums = compiler.put(program.tally.zeros())  # type: ignore[assignment]
+        self.replay: Replay | None = None
+        if isinstance(program.algorithm, OffPolicy):
+            self.replay = program.compiled(_empty_replay, keep_unused=True)(self.sums)
+
+    @property
+    def state(self) -> State:
+        """A copy, in NumPy."""
+        return self.program.state_layout.unpack(compiler.fetch(self._packed))
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._packed = compiler.put(self.program.state_layout.pack(state))
+        self.steps = int(state.steps)
+        self._acting: list[Array] | None = None
+
+    @property
+    def weights(self) -> Weights:
+        return self.state.weights
+
+    @abc.abstractmethod
+    def advance(self, until: int, seconds: float) -> None:
+        """Run whole iterations until `steps` reaches `until`, or about `seconds` have passed."""
+
+    def report(self) -> dict[str, float]:
+        """The means of the metrics since the last report."""
+        if not all(np.isfinite(buffer).all() for buffer in self._packed):
+            raise diverged()
+        sums, self.sums = compiler.fetch(self.sums), compiler.put(self.program.tally.zeros())  # type: ignore[assignment]
+        return self.program.tally.means(np.asarray(sums))
+
+    @abc.abstractmethod
+    def call_env(self, name: str, *args: Any, **kwargs: Any) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def set_env_attr(self, name: str, value: Any) -> None: ...
+
+    def restart_episodes(self) -> None:  # noqa: B027
+        """Somebody else has stepped the environment: cut off the episodes under way."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close the environments and workers that were made for this run."""
+
+
+class GymnasiumTrainer(Trainer):
+    def __init__(self, program: Program, state: State, copies: Copies) -> None:
+        super().__init__(program, state)
+        self.collector = Collector(program, copies)
+        self._learn = program.compiled(learn, donate_argnums=(0, 1, 2))
+
+    def advance(self, until: int, seconds: float) -> None:
+        deadline = time.perf_counter() + seconds
+        acting = self._acting or self.program.compiled(acting_of)(self._packed)
+        while self.steps < until and time.perf_counter() < deadline:
+            recording, steps = self.collector.collect(acting)
+            with self.shield:
+                self._packed, self.replay, self.sums, acting = self._learn(
+                    self._packed, self.replay, self.sums, recording
+                )
+                self.sums.block_until_ready()  # before the recording is overwritten
+                self._acting, self.steps = acting, self.steps + steps
+
+    def report(self) -> dict[str, float]:
+        return super().report() | info_means(self.collector.copies.finished())
+
+    def call_env(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+        return self.collector.copies.call(name, *args, **kwargs)
+
+    def set_env_attr(self, name: str, value: Any) -> None:
+        self.collector.copies.set_attr(name, value)
+
+    def restart_episodes(self) -> None:
+        self.collector.restart()
+
+    def close(self) -> None:
+        self.collector.copies.close()
+
+
+def learn(
+    program: Program, packed: list[Array], replay: Replay | None, sums: Sums, recording: Recording
+) -> tuple[list[Array], Replay | None, Sums, list[Array]]:
+    state = program.state_layout.unpack(packed)
+    state, replay, sums = program.iterate(state, replay, sums, transitions(program, recording))
+    return program.state_layout.pack(state), replay, sums, program.acting_layout.pack(program.acting(state))
+
+
+def acting_of(program: Program, packed: list[Array]) -> list[Array]:
+    return program.acting_layout.pack(program.acting(program.state_layout.unpack(packed)))
+
+
+def info_means(episodes: list[Episode]) -> dict[str, float]:
+    """The mean of each number that episodes ended with in their `info`, such as `is_success`."""
+    seen: dict[str, list[float]] = {}
+    for episode in episodes:
+        for key, value in episode.info.items():
+            if isinstance(value, numbers.Real | np.bool_) or (
+                isinstance(value, np.ndarray) and not value.shape and value.dtype.kind in "biuf"
+            ):
+                seen.setdefault(f"info/{key}", []).append(float(value))
+    return {name: sum(values) / len(values) for name, values in seen.items()}
+
+
+def _empty_replay(program: Program, _on_our_device: Array) -> Replay:
+    return program.ring.empty()

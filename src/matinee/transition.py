@@ -1,0 +1,74 @@
+"""The one record that collectors produce and algorithms learn from."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+Obs = PyTree[Array]  # nested like the observation space
+Mask = Bool[Array, "*batch choice option"] | None  # which options of each discrete choice are legal
+Carry = Float[Array, "*batch carry"]  # what acting remembers within an episode; often empty
+Metrics = dict[str, Any]
+
+
+class Action(NamedTuple):
+    """An action as algorithms see it, whatever the space. Either part may be empty."""
+
+    discrete: Int[Array, "*batch choice"]  # counted from 0
+    continuous: Float[Array, "*batch dim"]  # the bounds are at ±1; this is the sample before any clipping
+
+
+class Transition(NamedTuple):
+    """Steps of experience: `[time, env]` of them in a rollout, `[batch]` of them from replay."""
+
+    obs: Obs
+    action: Action
+    reward: Float[Array, "*batch"]
+    next_obs: Obs  # the true successor, never the first observation after a reset
+    terminated: Bool[Array, "*batch"]
+    truncated: Bool[Array, "*batch"]
+    t: Int[Array, "*batch"]  # the step within its episode
+    valid: Bool[Array, "*batch"]  # false for padding and dummy steps, which must count for nothing
+    mask: Mask = None
+    next_mask: Mask = None
+    carry: Any = None  # what `act` was given
+    extras: Any = None  # what `act` added
+
+    # From replay only, where a row may span several steps and `reward` is their discounted sum:
+    discount: Any = None  # the weight of the value of `next_obs`, 0 after termination
+    later_extras: Any = None  # the discounted sum of `extras` over the steps after the first
+
+    # From the normaliser, for whatever must be reckoned in the environment's own units:
+    raw_obs: Obs = None
+    reward_scale: Any = 1.0  # `reward` is the environment's reward times this
+
+    @property
+    def done(self) -> Bool[Array, "*batch"]:
+        return self.terminated | self.truncated
+
+
+def mean(x: Float[Array, "*batch"], valid: Bool[Array, "*batch"]) -> Float[Array, ""]:
+    """The mean over the valid steps."""
+    assert x.shape == valid.shape, f"{x.shape} against {valid.shape}"
+    return jnp.where(valid, x, 0).sum() / jnp.maximum(valid.sum(), 1)
+
+
+def variance(x: Float[Array, "*batch"], valid: Bool[Array, "*batch"]) -> Float[Array, ""]:
+    return mean((x - mean(x, valid)) ** 2, valid)
+
+
+def standardize(x: Float[Array, "*batch"], valid: Bool[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Zero mean and unit sample deviation over the valid steps. A lone step is left as it is."""
+    count = valid.sum()
+    deviation = jnp.sqrt(variance(x, valid) * count / jnp.maximum(count - 1, 1))
+    return jnp.where(count > 1, (x - mean(x, valid)) / (deviation + 1e-8), x)
+
+
+def where(condition: Bool[Array, "*batch"], yes: PyTree, no: PyTree) -> PyTree:
+    """`jnp.where` over pytrees whose leaves have more axes behind those of the condition."""
+
+    def select(a: Array, b: Array) -> Array:
+        return jnp.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
+
+    return jax.tree.map(select, yes, no)
