@@ -8,14 +8,16 @@ from matinee.training.program import Program, State
 from matinee.training.trainer import GymnasiumTrainer, Trainer
 
 
-def check_trainable(program: Program, source: Source, workers: int | None) -> None:
+def check_trainable(program: Program, source: Source, workers: int | None, ray: str | None = None) -> None:
     """Refuse at once what `make_trainer` could not run."""
     check_fits(
         program, rollout_length(program, source.compiled) if source.compiled else program.rollout_steps
     )
 
 
-def make_trainer(program: Program, state: State, source: Source, seed: int, workers: int | None) -> Trainer:
+def make_trainer(
+    program: Program, state: State, source: Source, seed: int, workers: int | None, ray: str | None = None
+) -> Trainer:
     if source.compiled:
         return CompiledTrainer(program, state, source.compiled, seed)
     rows = Rows(program.spaces, program.rollout_steps, program.copies)
