@@ -56,6 +56,11 @@ class Collector:
         self._episodes = None
         return recording, int(np.count_nonzero(outcome[1:, :, VALID]))
 
+    def rehearse(self, acting: list[Array]) -> Recording:
+        """Compile acting now, and step nothing. The recording has the shapes of a real one."""
+        self._act(acting, self._views[0][0], self.chosen[0] if self.program.carry_size else None)
+        return self._recording
+
     def restart(self, episodes: Sequence[int] = ()) -> None:
         """Before the next step, begin these episodes, or each copy's next. What was under way is cut off."""
         self._episodes = episodes

@@ -1,6 +1,7 @@
 """A run of training, and its plain form: Gymnasium environments in step with one learner."""
 
 import abc
+import contextlib
 import numbers
 import time
 from typing import Any
@@ -46,6 +47,10 @@ class Trainer(abc.ABC):
     @property
     def weights(self) -> Weights:
         return self.state.weights
+
+    def learning(self, budget: int) -> contextlib.AbstractContextManager[None]:
+        """Around the calls of `advance` that lead to `budget` steps, so that workers need not stop for each."""
+        return self.shield.watching()
 
     @abc.abstractmethod
     def advance(self, until: int, seconds: float) -> None:
