@@ -22,6 +22,24 @@ def initial_weight(key: PRNGKeyArray, inputs: int, outputs: int, gain: float) ->
     return jax.random.uniform(key, (inputs, outputs), jnp.float32, -limit, limit)
 
 
+@jax.custom_vjp
+def matmul(x: Float[Array, "batch in"], weight: Float[Array, "in out"]) -> Float[Array, "batch out"]:
+    """`x @ weight`, with a gradient that is up to a third faster on a CPU.
+
+    XLA folds the transpose of `x.T @ g` into the product, which then misses its fast kernels and takes 2.5
+    times as long. So the narrower operand is transposed for real, behind a barrier.
+    """
+    return x @ weight
+
+
+def _matmul_gradient(operands: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    (x, weight), for_real = operands, jax.lax.optimization_barrier
+    return g @ weight.T, for_real(x.T) @ g if x.shape[1] <= g.shape[1] else for_real(for_real(g.T) @ x).T
+
+
+matmul.defvjp(lambda x, weight: (x @ weight, (x, weight)), _matmul_gradient)
+
+
 class Dense(eqx.Module):
     weight: Float[Array, "in out"]
     bias: Float[Array, "out"] | None
@@ -33,7 +51,7 @@ class Dense(eqx.Module):
         self.bias = jnp.zeros(outputs, jnp.float32) if bias else None
 
     def __call__(self, x: Float[Array, "*batch in"]) -> Float[Array, "*batch out"]:
-        y = x.reshape(-1, x.shape[-1]) @ self.weight  # with one batch axis, the gradient needs no transposes
+        y = matmul(x.reshape(-1, x.shape[-1]), self.weight)
         y = y if self.bias is None else y + self.bias[None]
         return y.reshape(*x.shape[:-1], y.shape[-1])
 
