@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matinee.envs.recipe import Environment as Environment
     from matinee.errors import MatineeError as MatineeError
     from matinee.spaces import Spaces as Spaces
+    from matinee.tools.seeds import train_seeds as train_seeds
     from matinee.training.evaluation import Evaluation as Evaluation
     from matinee.training.evaluation import evaluate as evaluate
     from matinee.transition import Action as Action
@@ -47,6 +48,7 @@ _MODULES = {
     "envs.recipe": ["Environment"],
     "errors": ["MatineeError"],
     "spaces": ["Spaces"],
+    "tools.seeds": ["train_seeds"],
     "training.evaluation": ["Evaluation", "evaluate"],
     "transition": ["Action", "Transition"],
 }

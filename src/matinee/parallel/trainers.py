@@ -1,7 +1,20 @@
 """Which trainer runs an algorithm on a source of environments."""
 
-from matinee.envs.rows import Rows
+import math
+
+import jax
+
+from matinee.algorithms.a2c import A3C
+from matinee.algorithms.impala import IMPALA
+from matinee.envs.rows import Rows, row_layout
 from matinee.envs.source import Source
+from matinee.errors import InputError
+from matinee.parallel.actors import ActorsTrainer
+from matinee.parallel.cluster import Cluster, check_address
+from matinee.parallel.cores import check_room, usual_workers
+from matinee.parallel.hogwild import HogwildTrainer
+from matinee.parallel.spread import SpreadCopies
+from matinee.parallel.worker import LocalWorker
 from matinee.training.compiled import CompiledTrainer, rollout_length
 from matinee.training.limits import check_fits
 from matinee.training.program import Program, State
@@ -13,12 +26,61 @@ def check_trainable(program: Program, source: Source, workers: int | None, ray: 
     check_fits(
         program, rollout_length(program, source.compiled) if source.compiled else program.rollout_steps
     )
+    if ray is not None:
+        if not isinstance(program.algorithm, IMPALA):
+            raise InputError(
+                f"One {type(program.algorithm).__name__} agent cannot be spread over a cluster: "
+                "use IMPALA, or give ray several seeds to train."
+            )
+        check_address(ray)
+        _ = source.factory  # refuses what cannot be copied
+    elif workers is not None and workers > 1:
+        _ = source.factory
+        if isinstance(program.algorithm, A3C | IMPALA):
+            return check_room(workers, worker_bytes(program))
+        if source.compiled:
+            raise InputError(
+                f"{source.name} is compiled, and steps faster without workers: leave workers out."
+            )
+        if workers > program.copies:
+            raise InputError(
+                f"{workers:,} workers cannot share n_envs={program.copies}: lower workers, or raise n_envs."
+            )
+        check_room(workers - 1)
 
 
 def make_trainer(
     program: Program, state: State, source: Source, seed: int, workers: int | None, ray: str | None = None
 ) -> Trainer:
-    if source.compiled:
-        return CompiledTrainer(program, state, source.compiled, seed)
-    rows = Rows(program.spaces, program.rollout_steps, program.copies)
-    return GymnasiumTrainer(program, state, source.training_copies(rows, seed))
+    """One worker is this process itself: with nobody to be stale against, A3C and IMPALA are synchronous."""
+    if ray is not None:
+        cluster = Cluster(ray, workers, at_least=workers or 1)
+        return ActorsTrainer(program, state, source.factory, seed, cluster.size, cluster.start)
+    workers = count_workers(program, source, workers)
+    if workers == 1:
+        if source.compiled:
+            return CompiledTrainer(program, state, source.compiled, seed)
+        rows = Rows(program.spaces, program.rollout_steps, program.copies)
+        return GymnasiumTrainer(program, state, source.training_copies(rows, seed))
+    if isinstance(program.algorithm, A3C):
+        return HogwildTrainer(program, state, source.factory, seed, workers)
+    if isinstance(program.algorithm, IMPALA):
+        return ActorsTrainer(program, state, source.factory, seed, workers, LocalWorker)
+    copies = SpreadCopies(
+        source.factory, program.spaces, program.rollout_steps, program.copies, seed, workers
+    )
+    return GymnasiumTrainer(program, state, copies)
+
+
+def count_workers(program: Program, source: Source, workers: int | None) -> int:
+    """Left alone, A3C and IMPALA use every core, if their environment can be copied."""
+    if workers is None and isinstance(program.algorithm, A3C | IMPALA) and not source.fixed_copies:
+        return usual_workers(worker_bytes(program))
+    return workers or 1
+
+
+def worker_bytes(program: Program) -> int:
+    """An estimate: the weights and a rollout, each several times over."""
+    rows = row_layout(program.spaces).shapes(program.rollout_steps + 1, program.copies)
+    arrays = jax.tree.leaves((program.weight_shapes, rows))
+    return 6 * sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)

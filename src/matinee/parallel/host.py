@@ -1,0 +1,108 @@
+"""A worker's side: it holds one object, and calls its methods on request. This module does not import JAX."""
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from matinee.errors import TrainingError
+
+BUILD = "__init__"  # the first request, whose argument is a function that makes the object
+
+# Small matrices dislike threads, and the other cores and the accelerator belong to somebody else.
+ONE_CORE = {
+    "JAX_PLATFORMS": "cpu",
+    "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",
+    **dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+}
+
+_NOTHING = pickle.dumps((None, None))
+
+
+class WorkerTraceback(Exception):
+    """The cause of an error that came from a worker."""
+
+
+class Host:
+    def __init__(self) -> None:
+        os.environ.update(ONE_CORE)
+        self._object: Any = None
+
+    def answer(self, request: bytes) -> bytes:
+        try:
+            method, args = pickle.loads(request)
+            if method == BUILD:
+                self._object, result = args[0](), None
+            else:
+                result = getattr(self._object, method)(*args)
+            return _NOTHING if result is None else cloudpickle.dumps((result, None))
+        except Exception as error:
+            return _failure(error)
+
+    def close(self) -> None:
+        if hasattr(self._object, "close"):
+            self._object.close()
+
+
+def opened(answer: bytes) -> Any:
+    """The result in an answer, or the worker's error raised here, with its traceback as the cause."""
+    result, trace = pickle.loads(answer)
+    if trace is not None:
+        raise result from WorkerTraceback(f"\n{trace}")
+    return result
+
+
+def spin(poller: Any, seconds: float) -> bool:
+    """Whether a message comes within `seconds`, awaited without sleeping: a wake-up takes about 50 µs."""
+    deadline = time.perf_counter() + seconds
+    while not poller.poll(0):
+        if time.perf_counter() >= deadline:
+            return False
+    return True
+
+
+def serve(descriptor: int, parent: int, patience: float) -> None:
+    """A worker process's whole life."""
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as after Ctrl-C
+    os.set_inheritable(descriptor, False)
+    host, connection, poller = Host(), Connection(descriptor), select.poll()
+    poller.register(descriptor, select.POLLIN)
+    with contextlib.closing(host), contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while True:
+            spin(poller, patience)
+            connection.send_bytes(host.answer(connection.recv_bytes()))
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    time.sleep(2)  # the main thread's chance to close its environments
+    os._exit(1)
+
+
+def _failure(error: Exception) -> bytes:
+    trace = "".join(traceback.format_exception(error))
+    for form in error, _WithoutInit(error):
+        with contextlib.suppress(Exception):  # it may hold anything, such as an open file
+            if str(pickle.loads(answer := cloudpickle.dumps((form, trace)))[0]) == str(error):
+                return answer
+    return pickle.dumps((TrainingError(f"A worker raised {type(error).__name__}: {error}"), trace))
+
+
+class _WithoutInit:
+    """Unpickles as the error. Pickle itself fails on one whose `__init__` has parameters of its own."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BaseException.__new__, (type(self.error), *self.error.args), vars(self.error)

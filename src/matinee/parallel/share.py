@@ -1,0 +1,28 @@
+"""A worker's environment copies."""
+
+from typing import Any
+
+from matinee.envs.copies import Copies, Episode
+from matinee.training.trainer import info_means
+
+
+class Share:
+    """The base of the objects in workers that step environments."""
+
+    copies: Copies
+
+    def call_env(self, name: str, args: Any, kwargs: Any) -> list[Any]:
+        return self.copies.call(name, *args, **kwargs)
+
+    def set_env_attr(self, name: str, value: Any) -> None:
+        self.copies.set_attr(name, value)
+
+    def finished(self) -> list[Episode]:
+        """With only the numbers of each `info`: nothing else is reported, and it might not pickle."""
+        return [
+            episode._replace(info={k.removeprefix("info/"): x for k, x in info_means([episode]).items()})
+            for episode in self.copies.finished()
+        ]
+
+    def close(self) -> None:
+        self.copies.close()

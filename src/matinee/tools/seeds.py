@@ -1,0 +1,164 @@
+"""One algorithm on many seeds, spread over cores or over a Ray cluster."""
+
+import collections
+import contextlib
+import dataclasses
+import io
+import itertools
+import os
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from matinee.agent import Agent
+from matinee.algorithms.base import Algorithm
+from matinee.envs.source import Source
+from matinee.errors import FileError, InputError, TrainingError, whole_number
+from matinee.parallel.cluster import Cluster, check_address
+from matinee.parallel.cores import usual_workers
+from matinee.parallel.crew import Build, Crew
+from matinee.parallel.trainers import count_workers, worker_bytes
+from matinee.parallel.worker import LocalWorker, Worker, request
+from matinee.runs.agent_file import SavedAgent
+from matinee.runs.history import History
+from matinee.runs.tensor_file import writing
+from matinee.training.limits import MOST_STEPS
+
+MOST_SEEDS = 4096
+
+
+def train_seeds(
+    algorithm: Algorithm,
+    env: Any,
+    steps: int,
+    seeds: int | Iterable[int] = 5,
+    *,
+    seed: int = 0,
+    n_envs: int | None = None,
+    workers: int | None = None,
+    eval_env: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    ray: str | None = None,
+    learn: Callable[[Agent, int], Any] | None = None,
+) -> list[Agent]:
+    """An agent for each seed, as `Agent(algorithm, env, seed=N, ...).learn(steps)` would give it.
+
+    `seeds` is a list, or a count from `seed`. `n_envs`, `workers` and `eval_env` are each agent's, and as many
+    agents train at once as there are cores for, here or on the cluster at `ray`. Each seed's run folder is
+    `out/seed-N`. `learn(agent, steps)` replaces `agent.learn(steps)`, and may run in another process.
+    """
+    numbers, steps = _numbers(seeds, seed), whole_number("steps", steps, 0, MOST_STEPS)
+    if ray is not None:
+        check_address(ray)
+        workers = 1 if workers is None else workers
+    settings = {"n_envs": n_envs, "workers": workers, "eval_env": eval_env}
+    job = _Job(algorithm, env, steps, settings, None if out is None else Path(out), learn)
+    job.check_folders(numbers)
+    with Agent(algorithm, env, **settings) as trial:  # refuses bad input before any process starts
+        assert trial._source
+        lent = any(source and source.is_lent for source in (trial._source, trial._eval_source))
+        each = count_workers(trial._program, trial._source, trial._workers)
+        at_once = min(len(numbers), usual_workers(worker_bytes(trial._program)) // each)
+    if ray is not None:
+        if lent:
+            raise InputError("An instance cannot be copied to a cluster: pass the id, class or factory.")
+        cluster = Cluster(ray, len(numbers), at_least=1, cpus=each)
+        results = _spread(dataclasses.replace(job, far=True), numbers, cluster.size, cluster.start)
+    elif at_once > 1 and not lent and jax.default_backend() == "cpu":
+        results = _spread(job, numbers, at_once, LocalWorker)
+    else:
+        results = {number: job.train(number) for number in numbers}
+    return [job.revive(results[number]) for number in numbers]
+
+
+class _Result(NamedTuple):
+    saved: SavedAgent
+    history: History
+    archive: bytes | None  # the run folder, if it was written on another machine
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    algorithm: Algorithm
+    env: Any
+    steps: int
+    settings: dict[str, Any]
+    out: Path | None
+    learn: Callable[[Agent, int], Any] | None
+    far: bool = False  # whether `out` is on another machine than the training
+
+    def folder(self, seed: int) -> Path | None:
+        return self.out and self.out / f"seed-{seed}"
+
+    def check_folders(self, seeds: list[int]) -> None:
+        for folder in filter(None, map(self.folder, seeds)):
+            with writing(folder):
+                if folder.exists() and any(folder.iterdir()):
+                    raise FileError(
+                        f"{str(folder)!r} is not empty: resume that run, or choose another folder."
+                    )
+
+    def train(self, seed: int) -> _Result:
+        if not (self.far and self.out):
+            return self._train(seed, self.folder(seed))
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            result, archive = self._train(seed, folder := Path(f"seed-{seed}")), io.BytesIO()
+            with tarfile.open(fileobj=archive, mode="w") as tar:
+                tar.add(folder)
+        return result._replace(archive=archive.getvalue())
+
+    def bring_home(self, result: _Result) -> _Result:
+        if self.out and result.archive:
+            with writing(self.out), tarfile.open(fileobj=io.BytesIO(result.archive)) as tar:
+                tar.extractall(self.out, filter="data")
+        return result._replace(archive=None)
+
+    def revive(self, result: _Result) -> Agent:
+        agent = Agent._from_saved(result.saved, self.env, self.settings["workers"])
+        agent.history = result.history
+        if (eval_env := self.settings["eval_env"]) is not None:
+            agent._eval_source = Source(eval_env)
+        return agent
+
+    def _train(self, seed: int, out: Path | None) -> _Result:
+        with Agent(self.algorithm, self.env, seed=seed, out=out, **self.settings) as agent:
+            (self.learn or Agent.learn)(agent, self.steps)
+            return _Result(agent._saved(), agent.history, None)
+
+
+def _spread(job: _Job, seeds: list[int], size: int, start: Callable[[Build], Worker]) -> dict[int, _Result]:
+    """Each worker takes the next seed when it is free, and keeps its compiled code."""
+    results: dict[int, _Result] = {}
+    waiting, taken = collections.deque(seeds), dict[int, int]()
+    with contextlib.closing(Crew(size, lambda _: lambda: job, start)) as crew:
+        while len(results) < len(seeds):
+            for index in crew.free():
+                if (
+                    index in taken and job.out and not job.far
+                ):  # only a replacement is free with a seed in hand
+                    raise TrainingError(
+                        f"The worker of seed {taken[index]} was killed: resume {str(job.folder(taken[index]))!r}."
+                    )
+                if index not in taken and waiting:
+                    taken[index] = waiting.popleft()
+                if index in taken:
+                    crew.workers[index].send(request("train", taken[index]))
+            for index, result in crew.answers():
+                results[taken.pop(index)] = job.bring_home(result)
+    return results
+
+
+def _numbers(seeds: int | Iterable[int], first: int) -> list[int]:
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        first = whole_number("seed", first, 0, 2**63)
+        seeds = range(first, first + whole_number("seeds", seeds, 1, MOST_SEEDS))
+    numbers = [whole_number("A seed", seed, 0, 2**63) for seed in itertools.islice(seeds, MOST_SEEDS + 1)]
+    if not 0 < len(set(numbers)) == len(numbers) <= MOST_SEEDS:
+        raise InputError(
+            f"seeds must be a count, or from 1 to {MOST_SEEDS:,} different seeds, not {numbers!r:.80}."
+        )
+    return numbers
