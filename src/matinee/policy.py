@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from matinee.compiler import Stream, entropy
@@ -56,20 +57,17 @@ class Policy(abc.ABC):
         return actions, state
 
     def distribution(self, obs: Any, mask: Any = None, *, state: np.ndarray | None = None) -> Any:
-        """The probabilities of discrete actions, or the `mean` and `std` of continuous ones, nested like the space."""
+        """Probabilities of discrete actions, or `mean` and `std` of continuous ones, nested like the space."""
         return self._inference.distribution(self._read(obs, mask, state=state))
 
     def value(
         self, obs: Any, action: Any = None, *, mask: Any = None, state: np.ndarray | None = None
     ) -> float:
-        """V(s), or Q(s, a), in the environment's reward units. DDPG and TD3 give Q(s, μ(s)), SAC the soft value."""
+        """V(s), or Q(s, a), in reward units. DDPG and TD3 give Q(s, μ(s)), SAC the soft value."""
         algorithm, spaces = self._program.algorithm, self._program.spaces
-        if (
-            mask is None
-            and spaces.masked
-            and (action is not None or "v" in getattr(algorithm, "critics", ""))
-        ):
-            mask = np.ones(spaces.masks.size, bool)  # this value is no mean over the legal actions
+        averages_actions = action is None and "v" not in getattr(algorithm, "critics", "")
+        if mask is None and spaces.masked and not averages_actions:
+            mask = np.ones(spaces.masks.size, bool)
         action = None if action is None else spaces.actions.from_env(action, algorithm.squashed)
         return self._inference.value(self._read(obs, mask, state=state, for_critic=True), action)
 
@@ -97,9 +95,11 @@ class Policy(abc.ABC):
             raise InputError(
                 f"state must be what predict last returned, of shape {shape}, not {carry.shape}."
             )
-        return inputs._replace(
-            carry=carry if starts is None else carry * ~np.asarray(starts, bool).reshape(-1, 1)
-        )
+        if starts is None:
+            return inputs._replace(carry=carry)
+        if np.size(starts) not in (1, len(carry)):
+            raise InputError(f"episode_start has {np.size(starts)} flags for {len(carry)} observations.")
+        return inputs._replace(carry=carry * ~np.asarray(starts, bool).reshape(-1, 1))
 
     def _batch_size(self, obs: Any) -> int | None:
         hidden = self._program.algorithm.critic_keys
@@ -114,11 +114,9 @@ class Policy(abc.ABC):
 
 
 def _placeholder(space: Any, batch: int | None) -> Any:
-    if hasattr(space, "spaces"):
-        inner = space.spaces
-        return (
-            {k: _placeholder(s, batch) for k, s in inner.items()}
-            if isinstance(inner, Mapping)
-            else [_placeholder(s, batch) for s in inner]
-        )
+    """A well-formed value of a space."""
+    if isinstance(space, Dict):
+        return {key: _placeholder(inner, batch) for key, inner in space.items()}
+    if isinstance(space, Tuple):
+        return [_placeholder(inner, batch) for inner in space]
     return np.broadcast_to(getattr(space, "start", 0), (() if batch is None else (batch,)) + space.shape)

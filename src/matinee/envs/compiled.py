@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from matinee import compiler
-from matinee.errors import EnvError
+from matinee.errors import EnvError, InputError
 
 
 class CompiledEnv(abc.ABC):
-    """One copy of an environment, as pure functions of a state. Matinee batches, resets and time-limits it."""
+    """One copy of an environment, as pure functions of a state. Matinee batches, resets and limits it."""
 
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
@@ -44,7 +44,10 @@ class AsGymnasium(gymnasium.Env):
 
     def __init__(self, env: CompiledEnv) -> None:
         self.env = env
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+        for name in ("observation_space", "action_space"):
+            if not hasattr(env, name):
+                raise InputError(f"{type(env).__name__} has no {name}: set one in its class or __init__.")
+            setattr(self, name, getattr(env, name))
         self._begin, self._advance = compiler.jit(self._pure_reset), compiler.jit(self._pure_step)
 
     def reset(

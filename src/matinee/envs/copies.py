@@ -1,6 +1,7 @@
 """Copies of a Gymnasium environment, stepped by plain Python on the caller's thread."""
 
 import abc
+import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from matinee.envs.rows import EPISODES, Rows, misbehaved
 from matinee.errors import unknown
 from matinee.spaces.parts import Malformed, numbers
 
+_OLD_RESET = "reset must return (obs, info), not the observation alone as in the old Gym"
 _OLD_STEP = "step returned four values, as in the old Gym, not (obs, reward, terminated, truncated, info)"
 
 
@@ -35,7 +37,7 @@ class Copies(abc.ABC):
 
     @abc.abstractmethod
     def step(self, row: int, actions: Sequence[Any], idle: Sequence[bool] | None = None) -> None:
-        """Take an action in each copy, and write `row`. Copies that are `idle` give a step that is not valid."""
+        """Take an action in each copy, and write `row`. An `idle` copy gives a step that is not valid."""
 
     def wake(self) -> None:  # noqa: B027
         """Make copies that have been idle since their episode ended ready to go on from row 0."""
@@ -91,9 +93,9 @@ class LocalCopies(Copies):
                 continue
             try:
                 obs, reward, terminated, truncated, info = env.step(actions[copy])
-            except ValueError as error:  # perhaps from inside one of Gymnasium's wrappers
-                if "expected 5, got 4" in str(error):
-                    raise misbehaved(copy, ages[copy] + 1, _OLD_STEP) from None
+            except ValueError as error:
+                if fault := step_fault(error):
+                    raise misbehaved(copy, ages[copy] + 1, fault) from None
                 raise
             ages[copy] += 1
             try:
@@ -168,10 +170,26 @@ def reset_seed(seed: int, stream: Stream, *place: int) -> int:
     return int(entropy(seed, stream, *place)[0]) >> 1
 
 
+def step_fault(error: ValueError) -> str | None:
+    """What `step` returned wrongly, if this error tells of that. It may come from inside a wrapper."""
+    if isinstance(error, Malformed):
+        return str(error)
+    return _OLD_STEP if "expected 5, got 4" in str(error) else None
+
+
 def reset(env: Any, seed: int) -> tuple[Any, dict[str, Any]]:
-    result = env.reset(seed=seed)
+    try:
+        result = env.reset(seed=seed)
+    except TypeError as error:
+        if re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)):
+            raise Malformed("reset must take the keyword arguments seed and options") from None
+        raise
+    except ValueError as error:  # perhaps from inside a wrapper
+        if "values to unpack (expected 2" in str(error):
+            raise Malformed(_OLD_RESET) from error
+        raise
     if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], Mapping):
-        raise Malformed("reset must return (obs, info), not the observation alone as in the old Gym")
+        raise Malformed(_OLD_RESET)
     return result
 
 

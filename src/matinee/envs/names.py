@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -46,6 +47,10 @@ def find_wrapper(text: str) -> Callable[[Any], Any]:
             f"A wrapper's arguments must be plain values, as in Name(n=2), not {text!r}."
         ) from None
     wrapper = members[name]
+    try:
+        inspect.signature(wrapper).bind(None, *args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"The wrapper {name} cannot be made from {text!r}: {error}.") from None
     return lambda env: wrapper(env, *args, **kwargs)
 
 

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from matinee.envs import atari
 from matinee.envs.compiled import CompiledEnv
+from matinee.envs.frames import FrameStack
 from matinee.envs.names import find_env, find_wrapper
 from matinee.envs.twins import TWINS
 from matinee.errors import InputError, MissingExtraError, whole_number
@@ -56,14 +57,15 @@ class Environment:
             raise InputError(
                 f"{self.name} is compiled, so Gymnasium's wrappers and frame_stack cannot wrap it."
             )
-        for wrap in self._wrappers:
-            env = wrap(env)
+        for name, wrap in zip(self.wrapper_names, self._wrappers, strict=True):
+            if not hasattr(env := wrap(env), "step"):
+                raise InputError(f"The wrapper {name} must return an environment, not {env!r:.60}.")
         if self.frame_stack > 1:
             if not isinstance(env, gymnasium.Env):
                 raise InputError(
                     "frame_stack needs a single environment: stack inside the copies of a VectorEnv."
                 )
-            env = gymnasium.wrappers.FrameStackObservation(env, self.frame_stack)
+            env = FrameStack(env, self.frame_stack)
         return env
 
     def __repr__(self) -> str:
@@ -92,6 +94,7 @@ class Environment:
     def _make(self, kwargs: dict[str, Any]) -> Any:
         try:
             if self._is_atari:
+                atari.register()  # a worker has not yet
                 return atari.make(self._maker, **kwargs)
             if isinstance(self._maker, EnvSpec):
                 return gymnasium.make(self._maker, disable_env_checker=True, **kwargs)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from gymnasium.spaces import Box
 
 from matinee.errors import EnvError
 from matinee.packing import Layout, as_columns
@@ -54,11 +55,8 @@ class Rows:
         )
         self.number(0)
         self._numbers = self.buffers[0]
-        observations = spaces.observations
-        plain = (
-            len(observations.parts) == 1 and observations.parts[0].is_box and not observations.parts[0].path
-        )
-        self._plain = (observations.parts[0].shape, observations.parts[0].space.dtype) if plain else None
+        space = spaces.observation_space
+        self._plain = (space.shape, space.dtype) if isinstance(space, Box) else None
 
     def write_obs(
         self, views: list[np.ndarray], row: int, copy: Any, obs: Any, batch: tuple[int, ...] = ()
@@ -87,18 +85,16 @@ class Rows:
         if b"\0" not in np.isfinite(self._numbers[row]).tobytes():  # three times as fast as all()
             return
         copy = int(np.flatnonzero(~np.isfinite(self._numbers[row]).all(axis=-1))[0])
+        step = int(self.outcome[row - 1, copy, T]) + 1
         try:
             if not math.isfinite(reward := self.outcome[row, copy, REWARD]):
                 raise Malformed(f"the reward is {reward}")
             self.spaces.observations.check_finite([view[row, copy] for view in self.final_obs])
+            step = int(self.outcome[row, copy, T])  # 0 if this observation came from a reset
             self.spaces.observations.check_finite([view[row, copy] for view in self.obs])
             raise Malformed("terminated or truncated is not True or False")
         except Malformed as fault:
-            at_reset = str(fault).startswith("observation") and self.outcome[row, copy, T] == 0
-            at_reset &= all(np.isfinite(view[row, copy]).all() for view in self.final_obs)
-            raise misbehaved(
-                copy, 0 if at_reset else int(self.outcome[row - 1, copy, T]) + 1, fault
-            ) from None
+            raise misbehaved(copy, step, fault) from None
 
     def number(self, first: int) -> None:
         self.index[:] = first + np.arange(self.steps + 1)[:, None]

@@ -10,6 +10,7 @@ from matinee.compiler import Stream
 from matinee.envs import vector
 from matinee.envs.compiled import AsGymnasium, CompiledEnv
 from matinee.envs.copies import Copies, LocalCopies, find_mask, mask_method, reset
+from matinee.envs.frames import stacked_frames
 from matinee.envs.recipe import Environment
 from matinee.envs.rows import Rows, misbehaved
 from matinee.errors import InputError
@@ -31,7 +32,8 @@ class Source:
             env = self.recipe()
         if not _is_env(env):
             raise InputError(
-                f"An environment is a Gymnasium id, class, factory, Env or VectorEnv, or a CompiledEnv, not {env!r:.80}."
+                "An environment is a Gymnasium id, class, factory, Env or VectorEnv, or a CompiledEnv, "
+                f"not {env!r:.80}."
             )
         self.compiled: CompiledEnv | None = env if isinstance(env, CompiledEnv) else None
         self.sample: Any = AsGymnasium(env) if self.compiled else env
@@ -53,21 +55,10 @@ class Source:
 
     @functools.cached_property
     def spaces(self) -> Spaces:
-        env = self.sample
-        for name in ("observation_space", "action_space"):
-            if not hasattr(env, name):
-                raise InputError(f"{self.name} has no {name}: set one in its __init__.")
-        names = ("observation_space", "action_space")
-        spaces = Spaces(
-            *(
-                getattr(env, f"single_{name}" if self.is_vector and hasattr(env, f"single_{name}") else name)
-                for name in names
-            )
-        )
+        spaces = Spaces(self._space("observation_space"), self._space("action_space"))
         _ = spaces.observations  # refuses what we do not support
-        stacks = isinstance(env, gymnasium.wrappers.FrameStackObservation) and env.padding_type == "reset"
         masked = bool(spaces.actions.counts) and self._gives_masks()
-        return dataclasses.replace(spaces, masked=masked, frames=env.stack_size if stacks else 1)
+        return dataclasses.replace(spaces, masked=masked, frames=stacked_frames(self.sample))
 
     def to_json(self) -> dict[str, Any]:
         """How the environment was named, and `wrapped_in`: the wrappers between it and the agent."""
@@ -103,6 +94,14 @@ class Source:
     def close(self) -> None:
         if not self.is_lent:
             self.sample.close()
+
+    def _space(self, name: str) -> gymnasium.Space:
+        """Of one copy. EnvPool's spaces are not batched."""
+        if self.is_vector and hasattr(self.sample, f"single_{name}"):
+            return getattr(self.sample, f"single_{name}")
+        if not hasattr(self.sample, name):
+            raise InputError(f"{self.name} has no {name}: set one in its __init__.")
+        return getattr(self.sample, name)
 
     def _gives_masks(self) -> bool:
         if self.compiled:

@@ -75,7 +75,7 @@ class Pendulum(CompiledEnv):
 
 @dataclasses.dataclass(frozen=True)
 class Acrobot(CompiledEnv):
-    """Sutton (1996): two links of unit mass, length and inertia. The state is both angles, then both speeds."""
+    """Sutton (1996): two links of unit mass, length and inertia. The state is angles, then speeds."""
 
     max_episode_steps: int = 500
 

@@ -1,6 +1,7 @@
 """A Gymnasium `VectorEnv` as copies, in any of its autoreset modes."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from matinee.compiler import Stream
-from matinee.envs.copies import Copies, Episode, reset, reset_seed
+from matinee.envs.copies import Copies, Episode, reset, reset_seed, step_fault
 from matinee.envs.rows import EPISODE, EPISODES, REWARD, TERMINATED, TRUNCATED, VALID, Rows, T, misbehaved
-from matinee.errors import EnvError
+from matinee.errors import EnvError, unknown
 from matinee.spaces.parts import Malformed
 
 
@@ -22,13 +23,13 @@ def autoreset_mode(vector: Any) -> AutoresetMode:
 
 
 def find_masks(vector: Any, info: Mapping[str, Any], ask: bool) -> list[Any]:
-    """Each copy's mask, or None. If `ask`, from their `action_masks()`."""
-    if ask:
-        return list(vector.unwrapped.call("action_masks"))
-    return [
-        _of_copy({k: info[k] for k in ("action_mask", "_action_mask") if k in info}, copy).get("action_mask")
-        for copy in range(vector.num_envs)
-    ]
+    """Each copy's mask, or None. If `ask`, those that `info` lacks come from `action_masks()`."""
+    given = {key: info[key] for key in ("action_mask", "_action_mask") if key in info}
+    masks = [_of_copy(given, copy).get("action_mask") for copy in range(vector.num_envs)]
+    if ask and any(mask is None for mask in masks):
+        asked = vector.unwrapped.call("action_masks")
+        return [asked[copy] if mask is None else mask for copy, mask in enumerate(masks)]
+    return masks
 
 
 def has_mask_method(vector: Any) -> bool:
@@ -54,9 +55,8 @@ class VectorCopies(Copies):
         self.returns, self._idled = np.zeros(self.rows.copies), False
         self.rows.outcome[0] = 0
         self.rows.outcome[0, :, EPISODE] = np.mod(episodes, EPISODES)
-        self._show(
-            0, *reset(self.vector, reset_seed(self._seed, self._stream, int(sum(episodes)))), self._dummy
-        )
+        obs, info = reset(self.vector, reset_seed(self._seed, self._stream, int(sum(episodes))))
+        self._show(0, obs, info)
 
     def wake(self) -> None:
         if self._idled:  # a vector environment cannot pause, so idle copies are now inside episodes
@@ -67,18 +67,19 @@ class VectorCopies(Copies):
         rows, space = self.rows, self.rows.spaces.action_space
         if not isinstance(actions, np.ndarray):
             actions = concatenate(space, actions, create_empty_array(space, rows.copies))  # type: ignore[assignment]
-        obs, reward, terminated, truncated, info = self.vector.step(actions)
+        try:
+            obs, reward, terminated, truncated, info = self.vector.step(actions)
+        except ValueError as error:
+            if fault := step_fault(error):
+                raise self._misbehaved(row, fault) from None
+            raise
         valid = ~self._dummy if idle is None else ~self._dummy & ~np.asarray(idle)
         self._idled |= idle is not None
         ended = np.logical_or(terminated, truncated).reshape(rows.copies)
         before, outcome = rows.outcome[row - 1], rows.outcome[row]
-        for column, values in (
-            (REWARD, reward),
-            (TERMINATED, terminated),
-            (TRUNCATED, truncated),
-            (VALID, valid),
-        ):
+        for column, values in {REWARD: reward, TERMINATED: terminated, TRUNCATED: truncated}.items():
             outcome[:, column] = np.where(valid, np.reshape(values, rows.copies), 0)
+        outcome[:, VALID] = valid
         outcome[:, T] = (before[:, T] + 1) * (valid & ~ended)
         outcome[:, EPISODE] = (before[:, EPISODE] + (valid & ended)) % EPISODES
         self.returns += np.where(valid, np.reshape(reward, rows.copies), 0)
@@ -88,29 +89,37 @@ class VectorCopies(Copies):
             self._end(row, obs, info, np.flatnonzero(ended & valid).tolist())
             if self._mode == AutoresetMode.DISABLED:
                 obs, info = self._reset_some(row, obs, info, ended)
-        self._show(row, obs, info, self._dummy)
+        self._show(row, obs, info)
 
     def finished(self) -> list[Episode]:
         finished, self._finished = self._finished, []
         return finished
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        inner = self.vector.unwrapped
+        inner = self._having(name)
         if hasattr(inner, "call"):
             return list(inner.call(name, *args, **kwargs))
         member = getattr(inner, name)
         return [member(*args, **kwargs) if callable(member) else member]
 
     def set_attr(self, name: str, value: Any) -> None:
-        inner = self.vector.unwrapped
+        inner = self._having(name)
         if hasattr(inner, "set_attr"):
-            inner.set_attr(name, [value] * self.rows.copies)
+            inner.set_attr(name, [deepcopy(value) for _ in range(self.rows.copies)])
         else:
             setattr(inner, name, value)
 
     def close(self) -> None:
         if self._owned:
             self.vector.close()
+
+    def _having(self, name: str) -> Any:
+        inner = getattr(self.vector, "unwrapped", self.vector)
+        if not (
+            all(inner.call("has_wrapper_attr", name)) if hasattr(inner, "call") else hasattr(inner, name)
+        ):
+            raise unknown("environment attribute", name, ())
+        return inner
 
     def _end(self, row: int, obs: Any, info: Mapping[str, Any], copies: list[int]) -> None:
         rows, same_step = self.rows, self._mode == AutoresetMode.SAME_STEP
@@ -142,13 +151,13 @@ class VectorCopies(Copies):
                 raise EnvError(
                     "The VectorEnv ignores reset_mask and resets every copy: turn its autoreset on."
                 )
-        if self.rows.mask is None or self._asks:
+        if self.rows.mask is None:
             return obs, fresh
         before, after = find_masks(self.vector, info, False), find_masks(self.vector, fresh, False)
         return obs, {"action_mask": [after[i] if ended[i] else before[i] for i in range(len(ended))]}
 
-    def _show(self, row: int, obs: Any, info: Mapping[str, Any], dummy: np.ndarray) -> None:
-        rows, self._obs = self.rows, obs
+    def _show(self, row: int, obs: Any, info: Mapping[str, Any]) -> None:
+        rows, dummy, self._obs = self.rows, self._dummy, obs
         self._write(rows.obs, row, obs)
         if rows.mask is None:
             return
@@ -166,12 +175,16 @@ class VectorCopies(Copies):
         try:
             self.rows.write_obs(views, row, slice(None), obs, (self.rows.copies,))
         except Malformed as fault:
-            raise EnvError(f"In the VectorEnv, {fault}.") from None
+            raise self._misbehaved(row, fault) from None
+
+    def _misbehaved(self, row: int, fault: object) -> EnvError:
+        """For a fault of the whole batch, which is told as the first copy's."""
+        return misbehaved(0, int(self.rows.outcome[row - 1, 0, T]) + 1 if row else 0, fault)
 
 
 def _of_copy(info: Mapping[str, Any], copy: int) -> dict[str, Any]:
     """One copy's share of a vector `info`, where `_key` tells which copies gave a `key`."""
-    own = {}
+    own: dict[str, Any] = {}
     for key, values in info.items():
         if (key.startswith("_") and key[1:] in info) or (f"_{key}" in info and not info[f"_{key}"][copy]):
             continue

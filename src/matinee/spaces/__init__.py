@@ -40,7 +40,7 @@ class Spaces:
         return self.masks.options if self.masked else None
 
     def check_serves(self, other: "Spaces", name: str) -> None:
-        """Refuse an environment on which an agent for these spaces could not act. Its observations' bounds are free."""
+        """Refuse an environment on which an agent for these spaces could not act."""
 
         def form(observations: Observations) -> list[Any]:
             parts = zip(observations.parts, observations.dtypes, strict=True)

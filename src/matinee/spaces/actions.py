@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from matinee.errors import InputError
 from matinee.spaces.parts import Malformed, Part, split
 from matinee.transition import Action
 
@@ -24,6 +25,8 @@ class Actions:
             int(count) for part in self.parts if not part.is_box for count in part.counts.flat
         )
         self._ranges = {part.path: _Range(part) for part in self.parts if part.is_box}
+        # Where equal bounds fix an entry at a value such as 0.1, no float32 lies within them.
+        self._beyond_float32 = {path for path, r in self._ranges.items() if (r.low > r.high).any()}
         self.dim = sum(part.size for part in self.parts if part.is_box)
         self.unbounded = any((~(r.below | r.above)).any() for r in self._ranges.values())
 
@@ -45,7 +48,7 @@ class Actions:
         return [
             self._ranges[part.path].to_env(piece, squashed, clip)
             if part.is_box
-            else piece + np.int32(part.start)
+            else piece + np.array(part.start, np.int32, ndmin=piece.ndim)
             for part, piece in zip(self.parts, self.per_part(*action), strict=True)
         ]
 
@@ -60,20 +63,21 @@ class Actions:
                 discrete.append(index.ravel())
             else:
                 raise Malformed(f"{part.name} holds {value}, which is not in {part.space}")
-        return Action(
-            np.concatenate(discrete).astype(np.int32), np.concatenate(continuous).astype(np.float32)
-        )  # type: ignore[arg-type]
+        arrays: Any = np.concatenate(discrete).astype(np.int32), np.concatenate(continuous).astype(np.float32)
+        return Action(*arrays)
 
     def members(self, pieces: Sequence[np.ndarray]) -> Any:
         """A batch of `to_env`'s results as a sequence of members of the space, in arrays of their own."""
         if not self.parts[0].path:
-            return _column(self.parts[0], pieces[0])
-        return [self.treedef.unflatten(row) for row in zip(*map(_column, self.parts, pieces), strict=True)]
+            return self._column(self.parts[0], pieces[0])
+        columns = map(self._column, self.parts, pieces)
+        return [self.treedef.unflatten(row) for row in zip(*columns, strict=True)]
 
-
-def _column(part: Part, batch: np.ndarray) -> Any:
-    batch = batch.astype(part.space.dtype)
-    return batch if part.shape or not part.is_box else list(map(np.asarray, batch))  # a Box wants arrays
+    def _column(self, part: Part, batch: np.ndarray) -> Any:
+        batch = batch.astype(part.space.dtype)
+        if part.path in self._beyond_float32:
+            batch = batch.clip(part.space.low, part.space.high)
+        return batch if part.shape or not part.is_box else list(map(np.asarray, batch))  # a Box wants arrays
 
 
 class _Range:
@@ -91,21 +95,33 @@ class _Range:
         self.side = self.below.astype(np.float32) - self.above  # +1 if open upwards, −1 if downwards
         self.centre = np.where(both, (start + stop) / 2, start + stop + self.side).astype(np.float32)
         self.half = np.where(both, (stop - start) / 2, 1).astype(np.float32)
-        largest = (
-            2.0**62 if self.whole else np.finfo(np.float32 if box.dtype == np.float64 else box.dtype).max
-        )
+        if box.dtype.itemsize > 2 and box.dtype != np.float32:
+            _check_resolution(part, np.where(both, stop - start, 0), self.centre, self.whole)
+        largest = 2.0**62 if self.whole else float(np.finfo("f2" if box.dtype == np.float16 else "f4").max)
         self.low, self.high = -_round_down(np.minimum(-low, largest)), _round_down(np.minimum(high, largest))
 
     def to_env(self, x: Float[Array, "..."], squashed: bool, clip: bool) -> Float[Array, "..."]:
-        if squashed and self.side.any():
-            outward = jnp.clip(self.side * x, -1, _EDGE)
-            x = jnp.where(self.side == 0, x, self.side * 2 * outward / (1 - outward))
-        y = self.centre + self.half * x
-        return jnp.clip(jnp.round(y) if self.whole else y, self.low, self.high) if clip else y
+        constants = self.side, self.centre, self.half, self.low, self.high
+        side, centre, half, low, high = (np.array(constant, ndmin=x.ndim) for constant in constants)
+        if squashed and side.any():
+            outward = jnp.clip(side * x, -1, _EDGE)
+            x = jnp.where(side == 0, x, side * 2 * outward / (1 - outward))
+        y = centre + half * x
+        return jnp.clip(jnp.round(y) if self.whole else y, low, high) if clip else y
 
     def from_env(self, y: np.ndarray, squashed: bool) -> np.ndarray:
         x = (y - self.centre) / np.where(self.half > 0, self.half, 1)
         return x / (2 + self.side * x) * abs(self.side) + x * (self.side == 0) if squashed else x
+
+
+def _check_resolution(part: Part, width: np.ndarray, centre: np.ndarray, whole: bool) -> None:
+    """Refuse a range in which float32 could tell neither every whole number nor 256 values apart."""
+    gap = np.spacing(abs(centre))
+    if ((width > whole) & (gap > whole) & (gap > width / 256)).any():
+        raise InputError(
+            f"The bounds of the {part.name} space, {part.space}, are too close for their size, as actions "
+            "are computed in float32: let the action be an offset from the lower bound."
+        )
 
 
 def _round_down(x: np.ndarray) -> np.ndarray:

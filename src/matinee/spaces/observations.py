@@ -18,15 +18,29 @@ def image_axes(part: Part) -> tuple[int, int] | None:
         return None
     if len(shape) == 2 and (part.space.dtype != np.uint8 or part.space.high.max() != 255):
         return None
-    channels_last = len(shape) > 2 and shape[-1] <= shape[-3]
-    height = len(shape) - (3 if channels_last else 2)
+    height = len(shape) - (3 if len(shape) > 2 and _channels_last(*shape[-3:]) else 2)
     return (height, height + 1) if min(shape[height : height + 2]) >= _SMALLEST_IMAGE else None
+
+
+def _channels_last(first: int, middle: int, last: int) -> bool:
+    """Two equal neighbours are the sides of a square. Failing that, the channels are the shorter end."""
+    return first == middle if middle in (first, last) else last <= first
 
 
 def _dtype(part: Part) -> Any:
     if not part.is_box:
         return np.int32
     return np.uint8 if part.space.dtype == np.uint8 and image_axes(part) else np.float32
+
+
+def _check_whole(part: Part, array: np.ndarray, low: Any, high: Any) -> None:
+    if not array.shape and array.dtype.kind == "i" and int(low) <= int(array) <= int(high):
+        return  # a tenth of the time that NumPy would take
+    fits = (low <= array) & (array <= high)
+    if array.dtype.kind == "f":
+        fits &= array == np.round(array)
+    if not fits.all():
+        raise Malformed(f"{part.name} holds {array[~fits].flat[0]}, which is not in {part.space}")
 
 
 class Observations:
@@ -47,12 +61,8 @@ class Observations:
         arrays = []
         for part, bounds in zip(self.parts, self.ranges, strict=True):
             array = part.read(obs, batch)
-            if bounds and not (part.is_box and array.dtype == np.uint8):
-                fits = (bounds[0] <= array) & (array <= bounds[1])
-                if array.dtype.kind == "f":
-                    fits &= array == np.round(array)
-                if not fits.all():
-                    raise Malformed(f"{part.name} holds {array[~fits].flat[0]}, which is not in {part.space}")
+            if bounds and not (array.dtype == np.uint8 and part.is_box):
+                _check_whole(part, array, *bounds)
             arrays.append(array)
         return arrays
 
