@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from matinee import estimators as estimators
     from matinee.agent import Agent as Agent
     from matinee.agent import load as load
+    from matinee.agent import resume as resume
     from matinee.algorithms.a2c import A2C as A2C
     from matinee.algorithms.a2c import A3C as A3C
     from matinee.algorithms.a2c import REINFORCE as REINFORCE
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from matinee.envs.recipe import Environment as Environment
     from matinee.errors import MatineeError as MatineeError
     from matinee.spaces import Spaces as Spaces
+    from matinee.tools.plot import plot as plot
+    from matinee.tools.record import record as record
     from matinee.tools.seeds import train_seeds as train_seeds
     from matinee.training.evaluation import Evaluation as Evaluation
     from matinee.training.evaluation import evaluate as evaluate
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `matinee --help` does not wait for JAX.
 _MODULES = {
-    "agent": ["Agent", "load"],
+    "agent": ["Agent", "load", "resume"],
     "algorithms.a2c": ["A2C", "A3C", "REINFORCE"],
     "algorithms.actor_critic": ["ActorCritic"],
     "algorithms.ddpg": ["DDPG", "TD3"],
@@ -49,6 +52,8 @@ _MODULES = {
     "errors": ["MatineeError"],
     "spaces": ["Spaces"],
     "tools.seeds": ["train_seeds"],
+    "tools.plot": ["plot"],
+    "tools.record": ["record"],
     "training.evaluation": ["Evaluation", "evaluate"],
     "transition": ["Action", "Transition"],
 }

@@ -1,0 +1,178 @@
+"""An agent's policy as an ONNX file, checked against the agent before it is written."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from matinee.errors import InputError, import_extra
+from matinee.networks.on_policy import ActorCriticNetwork
+from matinee.packing import Packed
+from matinee.runs.tensor_file import write_atomically
+from matinee.spaces.parts import Part
+from matinee.tools.to_onnx.translate import translate
+from matinee.training.inference import Inference, Inputs, policy_step
+
+if TYPE_CHECKING:
+    from matinee.agent import Agent
+
+# These pass observations and actions on as they are, so a policy can do without them.
+_NEUTRAL_WRAPPERS = {
+    "TimeLimit",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+}
+
+_PROBES = 32
+_TOLERANCE = 1e-3  # of an action's scale. Rounding gives about 1e-6
+
+
+class WrappersLeftOut(UserWarning):
+    """The exported policy expects observations that have been through wrappers which it does not hold."""
+
+
+def export(agent: "Agent", path: str | os.PathLike[str]) -> None:
+    """Write the deterministic policy, from raw observations to actions in the environment's units."""
+    if Path(path).suffix == ".safetensors":
+        raise InputError("A name in .safetensors is an agent's file, which this would replace: use .onnx.")
+    onnxruntime = import_runtime()
+    actor = _Actor(agent._inference)
+    model = translate(actor, actor.inputs, actor.outputs)
+    left_out = [name for name in agent._saved().env["wrapped_in"] if name not in _NEUTRAL_WRAPPERS]
+    model.metadata_props.add(key="wrappers_left_out", value=json.dumps(left_out))
+    data = model.SerializeToString()
+    _check(actor, onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"]))
+    write_atomically(Path(path), data)
+    if left_out:
+        warnings.warn(
+            f"The exported policy leaves out the wrappers {', '.join(left_out)} (innermost first): "
+            "do what they do to observations and actions yourself.",
+            WrappersLeftOut,
+            stacklevel=3,
+        )
+
+
+def import_runtime() -> Any:
+    """ONNX Runtime, which sends telemetry to its maker unless it is told not to before it is imported."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return import_extra("onnxruntime", extra="onnx", purpose="Export")
+
+
+class _Actor:
+    """The policy as a function of one observation, with the names and types that it has in the file."""
+
+    def __init__(self, inference: Inference) -> None:
+        self.inference, self.program = inference, inference.program
+        algorithm, spaces = self.program.algorithm, self.program.spaces
+        self.policy = inference.weights.learner.policy
+        self.state_size = self.program.carry_size if algorithm.has_memory else 0
+        network = getattr(self.policy, "net", None)
+        if isinstance(network, ActorCriticNetwork) and network.critic_torso:
+            # The second half of the carry is the critic's memory, which would bring its weights along.
+            self.policy = Packed.of(eqx.tree_at(lambda net: net.critic_torso, network, None))
+            self.state_size //= 2
+
+        self.seen = _named(
+            "obs",
+            [p for p in spaces.observations.parts if not (p.path and p.path[0] in algorithm.critic_keys)],
+        )
+        self.actions = _named("action", spaces.actions.parts)
+        self.inputs = {name: jax.ShapeDtypeStruct(p.shape, _dtype(p)) for name, p in self.seen.items()}
+        self.outputs = {name: _dtype(part) for name, part in self.actions.items()}
+        if spaces.masked:
+            self.inputs["mask"] = jax.ShapeDtypeStruct((spaces.masks.size,), bool)
+        if self.state_size:
+            self.inputs["state"] = jax.ShapeDtypeStruct((self.state_size,), np.float32)
+            self.outputs["next_state"] = np.dtype(np.float32)
+
+    def __call__(self, *values: Any) -> list[Any]:
+        rows = {name: value[None] for name, value in zip(self.inputs, values, strict=True)}
+        normalizer = self.inference.weights.normalizer
+        actions, carry = policy_step(self.program, self.policy, normalizer, self.read(rows))
+        return [x[0] for x in ([*actions, carry] if self.state_size else actions)]
+
+    def read(self, feed: dict[str, Any]) -> Inputs:
+        """From a batch of the file's inputs. What only the critic sees is filled in with zeros."""
+        spaces, size = self.program.spaces, len(next(iter(feed.values())))
+        given = {part.path: feed[name] for name, part in self.seen.items()}
+        parts = [given.get(p.path, np.zeros((size, *p.shape), _dtype(p))) for p in spaces.observations.parts]
+        mask = feed["mask"][:, spaces.masks.order] & spaces.masks.options[None] if spaces.masked else None
+        return Inputs(parts, mask, feed.get("state"))
+
+
+def _named(stem: str, parts: list[Part]) -> dict[str, Part]:
+    named = {".".join(map(str, (stem, *part.path))): part for part in parts}
+    if len(named) < len(parts):
+        raise InputError(
+            f"Two parts of {stem} would share a name in the file: take the dots out of their keys."
+        )
+    return named
+
+
+def _dtype(part: Part) -> np.dtype:
+    return np.dtype(np.float32) if part.space.dtype.kind == "f" else part.space.dtype
+
+
+def _check(actor: _Actor, session: Any) -> None:
+    """Refuse a model that does not act as the agent does, on a batch or on one observation."""
+    feed = _probes(actor)
+    inputs = actor.read(feed)
+    if actor.state_size:
+        critics_share = actor.program.carry_size - actor.state_size
+        inputs = inputs._replace(carry=np.pad(inputs.carry, ((0, 0), (0, critics_share))))
+    with jax.default_matmul_precision("highest"):  # accelerators round more coarsely by default
+        actions, carry = actor.inference.act(inputs, None)
+    expected = [*actions, np.asarray(carry)[:, : actor.state_size]] if actor.state_size else actions
+
+    for rows in (slice(None), slice(1)):
+        results = session.run(None, {name: x[rows] for name, x in feed.items()})
+        for name, ours, theirs in zip(actor.outputs, expected, results, strict=True):
+            wrong = ~(abs(theirs - ours[rows].astype(float)) <= _TOLERANCE * _scale(actor, name, ours))
+            # Rounding can tip a whole number over, or a tie between two options, but hardly twice.
+            excused = int(theirs.dtype.kind != "f")
+            if theirs.shape != ours[rows].shape or wrong.reshape(len(wrong), -1).any(axis=1).sum() > excused:
+                raise InputError(
+                    f"Nothing was written, because the ONNX model's {name!r} is {theirs[wrong][0]} "
+                    f"where the agent's is {ours[rows][wrong][0]}."
+                )
+
+
+def _scale(actor: _Actor, name: str, values: np.ndarray) -> Any:
+    part = actor.actions.get(name)
+    if part and not part.is_box:
+        return 0
+    width = np.inf if part is None else part.space.high.astype(float) - part.space.low
+    return np.where(width < 1e30, width / 2, np.maximum(1, abs(values).max(axis=0)))
+
+
+def _probes(actor: _Actor) -> dict[str, np.ndarray]:
+    """Random inputs, spread like those of training, so that the normaliser does not clip them all."""
+    spaces, random = actor.program.spaces, np.random.default_rng(0)
+    paths = [part.path for part in spaces.observations.parts]
+    moments = dict(zip(paths, actor.inference.weights.normalizer.obs, strict=True))
+    feed = {}
+    for name, part in actor.seen.items():
+        shape = (_PROBES, *part.shape)
+        if not part.is_box:
+            x = part.start + random.integers(part.counts, size=shape)
+        elif seen := moments[part.path]:
+            x = random.normal(seen.mean, np.sqrt(seen.variance), shape)
+        else:
+            low, high = (
+                np.clip(bound.astype(float), -255, 255) for bound in (part.space.low, part.space.high)
+            )
+            x = np.where(high - low < 510, random.uniform(low, high, shape), random.normal(size=shape))
+        feed[name] = x.astype(_dtype(part))
+    if spaces.masked:
+        draws = random.random((_PROBES, *spaces.masks.options.shape)) * spaces.masks.options
+        feed["mask"] = np.stack([spaces.masks.flatten(x >= x.max(axis=1, keepdims=True) / 2) for x in draws])
+    if actor.state_size:
+        feed["state"] = random.uniform(-1, 1, (_PROBES, actor.state_size)).astype(np.float32)
+    return feed

@@ -1,0 +1,149 @@
+"""Filming an agent, on the episodes that `evaluate` meets."""
+
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+
+from matinee.envs.compiled import CompiledEnv
+from matinee.envs.recipe import Environment
+from matinee.envs.twins import TWINS
+from matinee.errors import InputError, MissingExtraError, whole_number
+from matinee.tools.film import Film
+from matinee.training.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from matinee.agent import Agent
+
+MAX_STEPS = 10_000
+FPS = 30
+
+_USUAL_RATE = 30  # steps a second, where the environment does not say
+_FASTEST_GIF = 50  # frames a second. Browsers play faster ones slowly
+
+
+def record(
+    agent: "Agent",
+    path: str | os.PathLike[str],
+    env: Any = None,
+    *,
+    episodes: int = 1,
+    seed: int = 0,
+    deterministic: bool = True,
+    max_steps: int = MAX_STEPS,
+    speed: float = 1.0,
+    fps: int = FPS,
+    width: int | None = None,
+) -> Evaluation:
+    """Write a GIF or MP4 of the agent on `env`, by default its own, and return the scores of what was filmed.
+
+    The film runs at `speed` times the environment's own pace, skipping steps to keep within `fps` frames a
+    second. `width` scales it, in pixels.
+    """
+    path, fps = Path(path), whole_number("fps", fps, 1, 240)
+    if not 0.01 <= speed <= 1000:
+        raise InputError(f"speed must be a number from 0.01 to 1,000, not {speed!r}.")
+    fps = min(fps, _FASTEST_GIF) if path.suffix.lower() == ".gif" else fps
+    film = Film(path, None if width is None else whole_number("width", width, 16, 8192))
+    with _drawable(_own_env(agent) if env is None else env) as drawable, film:
+        camera = _Camera(drawable, film, speed * (drawable.metadata.get("render_fps") or _USUAL_RATE), fps)
+        return agent.evaluate(
+            episodes, env=camera, seed=seed, deterministic=deterministic, max_steps=max_steps
+        )
+
+
+class _Camera(gymnasium.Wrapper):
+    """Films each episode's first and last state, and every so many between them."""
+
+    def __init__(self, env: gymnasium.Env, film: Film, rate: float, most_fps: int) -> None:
+        super().__init__(env)
+        self._film, self._stride, self._t = film, math.ceil(rate / most_fps), 0
+        self._fps = rate / self._stride
+
+    def reset(self, **options: Any) -> Any:
+        self._t = 0  # the frame waits for a step, because a reset also follows the last episode
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        if self._t == 0:
+            self._film.add(_frame(self.env), self._fps)
+        _, _, terminated, truncated, _ = outcome = self.env.step(action)
+        self._t += 1
+        if self._t % self._stride == 0 or terminated or truncated:
+            self._film.add(_frame(self.env), self._fps)
+        return outcome
+
+
+def _own_env(agent: "Agent") -> Any:
+    source = agent._eval_source or agent._open_source()
+    return source.recipe or source.compiled or source.sample
+
+
+@contextlib.contextmanager
+def _drawable(env: Any) -> Iterator[gymnasium.Env]:
+    """One Gymnasium environment that renders to arrays. It is closed afterwards if it was made here."""
+    with contextlib.ExitStack() as stack:
+        if isinstance(env, str) or callable(env):
+            env = _make(env if isinstance(env, Environment) else Environment(env))
+            stack.callback(getattr(env, "close", tuple))
+        if isinstance(env, CompiledEnv):
+            originals = [name.removeprefix("jax/") for name, twin in TWINS.items() if type(env) is twin]
+            instead = repr(originals[0]) if originals else "a Gymnasium environment with the same spaces"
+            raise InputError(
+                f"A compiled environment has no renderer: pass {instead} as the environment to film."
+            )
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"A film needs one environment, or its id, class or factory, not {env!r:.60}.")
+        if env.render_mode != "rgb_array":
+            raise InputError(
+                f"{type(env.unwrapped).__name__} has render_mode={env.render_mode!r}: make it with "
+                "render_mode='rgb_array', or pass a class or factory that takes render_mode."
+            )
+        yield env
+
+
+def _make(recipe: Environment) -> Any:
+    try:
+        return recipe(render_mode="rgb_array")
+    except InputError:  # it takes no such keyword, but may have set the mode itself
+        return recipe()
+
+
+def _frame(env: gymnasium.Env) -> np.ndarray:
+    try:
+        with _headless_mujoco(env):
+            frame: Any = np.asarray(env.render())
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise MissingExtraError("Recording", "video") from error
+    if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] not in (3, 4):
+        raise InputError(
+            f"render must return RGB bytes, (height, width, 3), not {frame.dtype} of shape {frame.shape}."
+        )
+    return frame[..., :3]
+
+
+@contextlib.contextmanager
+def _headless_mujoco(env: gymnasium.Env) -> Iterator[None]:
+    """Left to itself, Gymnasium's MuJoCo renderer asks for a window even where there is no display."""
+    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+    if renderer is None or renderer.viewer is not None:
+        yield
+        return
+    displayed = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    with contextlib.ExitStack() as stack:
+        if not displayed and "MUJOCO_GL" not in os.environ:
+            os.environ["MUJOCO_GL"] = "egl"
+            stack.callback(os.environ.pop, "MUJOCO_GL")
+        try:
+            yield
+        except Exception as error:  # PyOpenGL, GLFW and MuJoCo each fail in ways of their own
+            raise InputError(
+                f"MuJoCo found no OpenGL to draw with ({error}). Without a display, install EGL (on Debian, "
+                "libegl1 and libgl1-mesa-dri), or install OSMesa (libosmesa6) and set MUJOCO_GL=osmesa."
+            ) from error

@@ -1,0 +1,1 @@
+"""From a JAX function to an ONNX model that takes batches of any size."""
