@@ -2,32 +2,36 @@
 
 import contextlib
 import dataclasses
-import math
+import functools
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+from matinee.algorithms import settings
 from matinee.algorithms.base import Algorithm
-from matinee.envs.recipe import Environment
+from matinee.algorithms.catalogue import algorithm_name
 from matinee.envs.source import Source
 from matinee.errors import InputError, whole_number
 from matinee.parallel.trainers import check_trainable, make_trainer
 from matinee.policy import Policy
-from matinee.runs.agent_file import SavedAgent
+from matinee.runs.agent_file import SavedAgent, algorithm_of, recipe_of
+from matinee.runs.folder import Folder, settings_in
 from matinee.runs.history import History
-from matinee.runs.progress import Progress
+from matinee.runs.plan import Plan
+from matinee.runs.referee import step_cost
+from matinee.runs.run import Learner, Run
+from matinee.runs.settings_file import RunSettings, versions
+from matinee.runs.warm_start import warm_weights
 from matinee.spaces import Spaces
 from matinee.training.evaluation import MAX_STEPS, Evaluation, chooser, run_episodes
 from matinee.training.inference import Inference
 from matinee.training.limits import MOST_STEPS
-from matinee.training.program import Program, Weights
+from matinee.training.program import Program, State, Weights
 from matinee.training.trainer import Trainer
 
 Callback = Callable[["Agent", dict[str, float]], Any]
-
-_TICK = 0.2  # seconds between looks at the clock and the progress bar
+PathLike = str | os.PathLike[str]
 
 
 class Agent(Policy):
@@ -35,7 +39,9 @@ class Agent(Policy):
 
     `env` and `eval_env` are each a Gymnasium id, a class or factory, one instance, a `VectorEnv`, a
     `CompiledEnv` or an `Environment`. `n_envs` overrides the algorithm's. The same `seed` gives the same
-    weights.
+    weights. `start_from` is a saved agent whose networks and normalisers to begin with. `out` is a new folder
+    for the run's settings, metrics, agents and checkpoints; without it nothing is written. `ray` is the
+    address of a cluster to join.
     """
 
     def __init__(
@@ -47,17 +53,24 @@ class Agent(Policy):
         n_envs: int | None = None,
         workers: int | None = None,
         eval_env: Any = None,
+        start_from: PathLike | None = None,
+        out: PathLike | None = None,
+        ray: str | None = None,
     ) -> None:
         if not isinstance(algorithm, Algorithm):
             raise InputError(f"algorithm must be an algorithm's settings, such as PPO(), not {algorithm!r}.")
-        self._set_up(seed, workers)
+        self._set_up(seed, workers, ray)
         try:
             source = self._source = Source(env)
             self._fit(algorithm, source, n_envs)
-            check_trainable(self._program, source, self._workers)
+            check_trainable(self._program, source, self._workers, ray)
             if eval_env is not None:
                 self._eval_source = Source(eval_env)
                 self.spaces.check_serves(self._eval_source.spaces, "eval_env")
+            if start_from is not None:
+                self._start_from(start_from)
+            if out is not None:
+                self._run.keep_in(Folder(out, new=True))
         except BaseException:
             self.close()
             raise
@@ -76,33 +89,53 @@ class Agent(Policy):
         """Environment steps so far."""
         return self._trainer.steps if self._trainer else self._steps
 
+    @property
+    def history(self) -> History:
+        """The metrics so far, as one array for each."""
+        return self._run.history
+
+    @history.setter
+    def history(self, history: History) -> None:
+        self._run.history = history
+
+    @property
+    def reached_target(self) -> bool:
+        """Whether the latest `learn` ended by reaching its `target_return`."""
+        return self._run.referee.reached(self._run.plan.target_return)
+
     def learn(
         self,
-        steps: int,
+        steps: int | None = None,
         callback: Callback | None = None,
         *,
         time_limit: float | None = None,
+        target_return: float | None = None,
+        eval_every: int | None = None,
+        checkpoint_every: float | None = None,
+        tensorboard: bool | None = None,
         progress: bool = False,
     ) -> Self:
         """Add `steps` to the budget, and run whole iterations until it is met.
 
         `callback(agent, metrics)` is called at each report, about every 1,000 steps, and stops the run by
-        returning False. So does `time_limit`, in seconds. A run that stops early drops the rest of its budget.
+        returning False. So does `time_limit`, in seconds, and a `target_return` that two evaluations meet.
+        After a stop, `learn()` finishes what was left of the budget, and `learn(steps)` drops it.
+
+        With `out`, the best agent is chosen by an evaluation each `eval_every` steps (0 is never), and there
+        is a checkpoint each `checkpoint_every` seconds. Unless given, both are paced by what they cost.
         """
-        budget = self._budget + whole_number("steps", steps, 0, MOST_STEPS - self._budget)
-        if time_limit is not None and not time_limit > 0:
-            raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}.")
-        started = time.perf_counter()
-        trainer, self._budget = self._training(), budget
-        try:
-            with (
-                trainer.shield.watching(),
-                Progress(self.steps, budget, self.history) if progress else contextlib.nullcontext() as bar,
-            ):
-                self._loop(trainer, callback, bar, started, started + (time_limit or math.inf))
-        finally:
-            self._budget = min(self._budget, self.steps)
-            self._seconds += time.perf_counter() - started
+        run = self._run
+        kept = {"eval_every": eval_every, "checkpoint_every": checkpoint_every, "tensorboard": tensorboard}
+        changes: dict[str, Any] = {name: value for name, value in kept.items() if value is not None}
+        if steps is not None:
+            done = min(run.plan.steps, self.steps)
+            changes["steps"] = done + whole_number("steps", steps, 0, MOST_STEPS - done)
+            run.referee = run.referee.for_a_new_target()
+        elif not run.plan.steps:
+            raise InputError("This agent has no budget to finish: say how many steps, as in learn(100_000).")
+        if steps is not None or target_return is not None:
+            changes["target_return"] = target_return
+        self._follow(dataclasses.replace(run.plan, time_limit=time_limit, **changes), callback, progress)
         return self
 
     def evaluate(
@@ -121,12 +154,7 @@ class Agent(Policy):
             else:
                 source = Source(env)
                 stack.callback(source.close)
-            if (
-                self._source
-                and self._source.is_lent
-                and source.innermost is self._source.innermost
-                and self._trainer
-            ):
+            if self._trainer and self._trains_on(source):
                 self._trainer.restart_episodes()
             self.spaces.check_serves(source.spaces, source.name)
             return run_episodes(
@@ -135,19 +163,31 @@ class Agent(Policy):
 
     def call_env(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every training copy, through wrappers and workers, or read an attribute."""
-        return self._training().call_env(name, *args, **kwargs)
+        results = self._training().call_env(name, *args, **kwargs)
+        if self._run.journal and (args or kwargs):
+            self._run.journal.note_call(name)
+        return results
 
     def set_env_attr(self, name: str, value: Any) -> None:
         """Set an attribute of every training copy. Evaluation's copy is left as it is."""
         self._training().set_env_attr(name, value)
+        if self._run.journal:
+            self._run.journal.note_attribute(name, value)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write actor, critics, optimiser, normalisers, spaces and settings to one safetensors file."""
         self._saved().write(Path(path))
+
+    def export(self, path: PathLike) -> None:
+        """Write the policy as ONNX, from raw observations to actions in the environment's units."""
+        from matinee.tools.export import export
+
+        export(self, path)
 
     def close(self) -> None:
         """Close the environments and workers that the agent made. It can still act and be saved."""
         with contextlib.ExitStack() as stack:
+            stack.callback(self._run.close)
             for source in (self._source, self._eval_source):
                 if source and not self._closed:
                     stack.callback(source.close)
@@ -165,18 +205,18 @@ class Agent(Policy):
     def __repr__(self) -> str:
         return f"<Agent: {type(self.algorithm).__name__} on {self._env_json['name']}, {self.steps:,} steps>"
 
-    def _set_up(self, seed: int, workers: int | None) -> None:
+    def _set_up(self, seed: int, workers: int | None, ray: str | None = None) -> None:
         self.seed = whole_number("seed", seed, 0, 2**63)
         super().__init__(self.seed)
-        self.history = History()
+        self._run, self._ray = Run(), ray
         self._workers = None if workers is None else whole_number("workers", workers, 1, 4096)
         self._source: Source | None = None
         self._eval_source: Source | None = None
         self._trainer: Trainer | None = None  # made when it is first needed
         self._weights: Weights | None = None  # those that the trainer starts from
         self._frozen: tuple[int, Inference] | None = None
-        self._steps = self._budget = 0
-        self._seconds, self._closed = 0.0, False
+        self._started_from: str | None = None
+        self._steps, self._closed = 0, False
 
     def _fit(self, algorithm: Algorithm, source: Source, n_envs: int | None) -> None:
         if source.fixed_copies and n_envs not in (None, source.fixed_copies):
@@ -199,7 +239,7 @@ class Agent(Policy):
         agent = cls.__new__(cls)
         agent._set_up(saved.seed, workers)
         agent._program, agent._env_json = Program.of(saved.algorithm, saved.spaces), saved.env
-        agent._weights, agent._steps, agent._budget = saved.weights, saved.steps, saved.steps
+        agent._weights, agent._steps, agent._run = saved.weights, saved.steps, Run(saved.steps)
         if env is not None:
             agent._attach(env)
         return agent
@@ -215,6 +255,23 @@ class Agent(Policy):
         self._source = source
         return source
 
+    def _start_from(self, path: PathLike) -> None:
+        self._weights, self._frozen = warm_weights(Path(path), self._program, self.seed), None
+        self._started_from = str(Path(path).resolve())
+
+    def _settings(self, plan: Plan) -> RunSettings:
+        return RunSettings(
+            algorithm=algorithm_name(self.algorithm),
+            seed=self.seed,
+            workers=self._workers,
+            start_from=self._started_from,
+            plan=plan,
+            env=self._env_json,
+            eval_env=self._eval_source.to_json() if self._eval_source else None,
+            settings=settings.to_data(self.algorithm),
+            versions=versions(),
+        )
+
     def _saved(self) -> SavedAgent:
         return SavedAgent(
             self.algorithm, self.spaces, self._inference.weights, self.steps, self.seed, self._env_json
@@ -223,30 +280,22 @@ class Agent(Policy):
     def _open_source(self) -> Source:
         if self._closed:
             raise InputError("This agent is closed, and so is its environment: pass env=, or load it again.")
-        if self._source:
-            return self._source
-        if (recipe := Environment.from_json(self._env_json)) is None:
-            wrapped = (
-                f" wrapped in {', '.join(self._env_json['wrappers'])}" if self._env_json["wrappers"] else ""
-            )
-            raise InputError(
-                f"This agent was trained on {self._env_json['name']!r}{wrapped}, and loading runs no code that "
-                "a file names: give the environment again."
-            )
-        return self._attach(recipe)
+        return self._source or self._attach(recipe_of(self._env_json))
 
-    def _training(self) -> Trainer:
+    def _trains_on(self, source: Source) -> bool:
+        return bool(self._source and self._source.is_lent and source.innermost is self._source.innermost)
+
+    def _training(self, state: State | None = None) -> Trainer:
         if self._trainer is None:
-            source = self._open_source()
-            check_trainable(self._program, source, self._workers)
-            weights = self._weights or self._program.fresh_weights(self.seed)
-            state = self._program.first_state(
-                weights, self.seed, self._steps, trained=self._weights is not None and self._steps > 0
-            )
-            self._trainer, self._weights = (
-                make_trainer(self._program, state, source, self.seed, self._workers),
-                None,
-            )
+            program, source = self._program, self._open_source()
+            check_trainable(program, source, self._workers, self._ray)
+            if state is None:
+                trained = self._steps > 0 or self._started_from is not None
+                weights = self._weights or program.fresh_weights(self.seed)
+                state = program.first_state(weights, self.seed, self._steps, trained=trained)
+            self._trainer = make_trainer(program, state, source, self.seed, self._workers, self._ray)
+            self._weights = None
+            self._run.attach(self._trainer)
         return self._trainer
 
     @property
@@ -264,33 +313,61 @@ class Agent(Policy):
             self._frozen = self.steps, Inference(self._program, weights)
         return self._frozen[1]
 
-    def _loop(
-        self,
-        trainer: Trainer,
-        callback: Callback | None,
-        bar: Progress | None,
-        started: float,
-        deadline: float,
-    ) -> None:
-        reported, go_on = trainer.steps, True
-        while go_on and trainer.steps < self._budget:
-            due = min(self._budget, (reported // trainer.report_every + 1) * trainer.report_every)
-            trainer.advance(due, _TICK)
-            go_on = (now := time.perf_counter()) < deadline
-            if trainer.steps >= due or not go_on:
-                reported = trainer.steps
-                metrics = {"steps": reported, "seconds": self._seconds + now - started} | trainer.report()
-                self.history.append(metrics)
-                if callback and (answer := callback(self, metrics)) is not None and not answer:
-                    go_on = False
-            if bar:
-                bar.show(trainer.steps)
+    def _follow(self, plan: Plan, callback: Callback | None, progress: bool) -> None:
+        source, run = self._open_source(), self._run
+        wanted, borrows = (
+            plan.eval_every or plan.target_return is not None,
+            self._trains_on(self._eval_source or source),
+        )
+        if wanted and borrows:
+            raise InputError(
+                "Evaluating on the one instance would cut its training episodes short: pass eval_env."
+            )
+        run.begin(plan, lambda: self._settings(plan))
+        evaluate = self.evaluate if (wanted or run.folder) and not borrows else None
+        cost = step_cost(self.algorithm, compiled=source.compiled is not None)
+        learner = Learner(self._training(), self.seed, self._saved, evaluate, cost)
+        run.learn(learner, functools.partial(callback, self) if callback else None, progress)
 
 
-def load(path: str | os.PathLike[str], env: Any = None, algorithm: Algorithm | None = None) -> Agent:
+def load(path: PathLike, env: Any = None, algorithm: Algorithm | None = None) -> Agent:
     """An agent from its file or run folder, ready to act, or to learn on from an empty replay buffer.
 
     No code that the file names is run. If `env` was not a plain id, give it again in order to evaluate or
     learn. If the algorithm held code, such as your own `network`, give `algorithm` again.
     """
     return Agent._from_saved(SavedAgent.read(Path(path), algorithm), env)
+
+
+def resume(
+    path: PathLike,
+    env: Any = None,
+    algorithm: Algorithm | None = None,
+    *,
+    eval_env: Any = None,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> Agent:
+    """A run's agent as it was at its newest checkpoint. `learn()` then finishes the run, in the same folder.
+
+    As for `load`, give again whatever was code: `env`, `eval_env` or `algorithm`.
+    """
+    saved = settings_in(Path(path))
+    with contextlib.ExitStack() as on_failure:
+        folder = Folder(path, new=False)
+        on_failure.callback(folder.close)
+        agent = Agent(
+            algorithm or algorithm_of(saved.algorithm, saved.settings),
+            recipe_of(saved.env) if env is None and saved.env else env,
+            seed=saved.seed,
+            n_envs=saved.settings.get("n_envs"),
+            workers=saved.workers if workers is None else workers,
+            eval_env=recipe_of(saved.eval_env) if eval_env is None and saved.eval_env else eval_env,
+            ray=ray,
+        )
+        on_failure.callback(agent.close)
+        agent._started_from = saved.start_from
+        if not agent._run.resume(folder, saved, agent._program, agent._training) and saved.start_from:
+            agent._start_from(saved.start_from)
+        on_failure.pop_all()
+    return agent

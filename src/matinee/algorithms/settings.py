@@ -54,16 +54,25 @@ def hints(kind: type) -> dict[str, Any]:
     return {field.name: found[field.name] for field in dataclasses.fields(kind)}
 
 
-def check(settings: Any) -> None:
+def check(settings: Any, *, hashable: bool = True) -> None:
     """Refuse impossible values, and bring the rest into one hashable form: lists as tuples, 1e6 as an int."""
     for name, hint in hints(type(settings)).items():
         value = getattr(settings, name)
         try:
             object.__setattr__(settings, name, _conform(value, hint))
         except _Misfit:
-            if isinstance(value, str) and len(words := _words(hint)) > 1:
-                raise unknown(name, value, words) from None
+            words = _words(hint)
+            for word in value if isinstance(value, dict) else [value]:
+                if isinstance(word, str) and len(words) > 1 and word not in words:
+                    raise unknown(name, word, words) from None
             raise InputError(f"{name} must be {_describe(hint)}, not {value!r}.") from None
+        try:
+            hash(hashable and getattr(settings, name))  # equal settings share their compiled code
+        except TypeError:
+            raise InputError(
+                f"{name} must be hashable, and this {type(value).__name__} is not: "
+                "use tuples for data, and wrap a callable object in a lambda."
+            ) from None
 
 
 def check_names(kind: type, names: collections.abc.Iterable[str]) -> None:

@@ -2,8 +2,10 @@
 
 import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 
+from matinee.cli.cache import use_cache
 from matinee.errors import MatineeError, unknown
 
 COMMANDS = {
@@ -22,14 +24,30 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         if command in ("-h", "--help"):
             print(_help())
+        elif command == "--version":
+            print(f"matinee {importlib.import_module('importlib.metadata').version('matinee')}")
         elif command in COMMANDS:
-            importlib.import_module(f"matinee.cli.{command}").main(args)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: print(f"matinee: {message}", file=sys.stderr)  # type: ignore[misc,assignment]
+                if command != "plot" and args and not {"-h", "--help"} & set(args):
+                    use_cache()
+                importlib.import_module(f"matinee.cli.{command}").main(args)
         else:
             raise unknown("command", command, COMMANDS)
     except MatineeError as error:
-        sys.exit(f"matinee: {error}")
+        sys.exit(f"matinee: {_sentence(str(error))}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _sentence(message: str) -> str:
+    """Some errors are fragments, written to be quoted by whoever knows where the value came from."""
+    return message if message.endswith((".", "?")) else f"{message[:1].upper()}{message[1:]}."
 
 
 def _help() -> str:
     commands = "\n".join(f"  {f'{name} {args}':22}{summary}" for name, (args, summary) in COMMANDS.items())
-    return f"usage: matinee COMMAND ...\n\nFast actor-critic reinforcement learning.\n\n{commands}"
+    return (
+        f"usage: matinee COMMAND ...\n\nFast actor-critic reinforcement learning.\n\n{commands}\n\n"
+        "Each command has a --help of its own. --version prints the version."
+    )

@@ -33,7 +33,7 @@ class Copies(abc.ABC):
 
     @abc.abstractmethod
     def reset(self, episodes: Sequence[int]) -> None:
-        """Begin the episode with this number in each copy, and write row 0."""
+        """Begin the episode with this number in each copy, and write row 0. None leaves a copy as it is."""
 
     @abc.abstractmethod
     def step(self, row: int, actions: Sequence[Any], idle: Sequence[bool] | None = None) -> None:
@@ -81,7 +81,7 @@ class LocalCopies(Copies):
         self.observations: list[Any] = [None] * rows.copies  # the latest, as the environments gave them
 
     def reset(self, episodes: Sequence[int]) -> None:
-        for copy in self.envs:
+        for copy in (copy for copy in self.envs if episodes[copy] is not None):
             self._begin(0, copy, episodes[copy])
             self.rows.outcome[0, copy] = 0, 0, 0, 0, 0, self._episodes[copy]
 

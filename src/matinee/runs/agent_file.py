@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from matinee.algorithms import settings
 from matinee.algorithms.base import Algorithm
 from matinee.algorithms.catalogue import algorithm_class, algorithm_name
+from matinee.envs.names import find_env
+from matinee.envs.recipe import Environment
 from matinee.errors import FileError, InputError, whole_number
 from matinee.runs import tensor_file
 from matinee.runs.naming import Mismatch, from_named, to_named
@@ -49,7 +51,7 @@ class SavedAgent(NamedTuple):
     ) -> "SavedAgent":
         try:
             spaces = Spaces.from_json(header["spaces"])
-            saved = algorithm or _algorithm(header["algorithm"], header["settings"])
+            saved = algorithm or algorithm_of(header["algorithm"], header["settings"])
             steps, seed = (
                 whole_number("steps", header["steps"], 0),
                 whole_number("seed", header["seed"], 0, 2**63),
@@ -73,11 +75,24 @@ class SavedAgent(NamedTuple):
         return SavedAgent(saved, spaces, weights, steps, seed, env)
 
 
-def _algorithm(name: str, values: dict[str, Any]) -> Algorithm:
+def recipe_of(env: dict[str, Any]) -> Environment:
+    """The environment that a file describes, if making it runs no code that the file names."""
+    if env["wrappers"] or (recipe := Environment.from_json(env)) is None:
+        if env["by_id"] and not env["wrappers"] and ":" not in env["name"]:
+            find_env(env["name"])  # suggests the nearest id
+        wrapped = f" wrapped in {', '.join(env['wrappers'])}" if env["wrappers"] else ""
+        raise InputError(
+            f"The environment was {env['name']!r}{wrapped}, and Matinee runs no code that a file names: "
+            "give the environment again."
+        )
+    return recipe
+
+
+def algorithm_of(name: str, values: dict[str, Any]) -> Algorithm:
     code = [key for key, value in values.items() if repr(settings.CODE) in repr(value)]
     if name.startswith("custom:") or code:
         what = f"its own {code[0]}" if code else f"the algorithm {name.removeprefix('custom:')}"
         raise InputError(
-            f"It was trained with {what}, which is code: pass that again, with load(path, algorithm=...)."
+            f"It was trained with {what}, which is code: pass that again from Python, with algorithm=..."
         )
     return algorithm_class(name).from_settings(values)

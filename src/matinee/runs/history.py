@@ -1,6 +1,7 @@
 """The metrics of a run, in memory of a bounded size."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +17,31 @@ class History(Mapping[str, np.ndarray]):
     def __init__(self) -> None:
         self._rows: list[dict[str, float]] = []
         self._names = dict.fromkeys(["steps", "seconds", "episodes", "episode_return", "episode_length"])
-        self._reports, self._stride = 0, 1
+        self.reports, self._stride = 0, 1
+        self.longest_episodes = 0.0  # the greatest mean length in a report
 
     def append(self, metrics: Mapping[str, float]) -> None:
-        if self._reports and (self._reports - 1) % self._stride:
+        if self.reports and (self.reports - 1) % self._stride:
             self._rows.pop()  # it was kept only for being the latest
         if len(self._rows) == MOST_ROWS:
             self._rows, self._stride = self._rows[::2], 2 * self._stride
         self._rows.append(dict(metrics))
         self._names.update(dict.fromkeys(metrics))
-        self._reports += 1
+        self.longest_episodes = max(self.longest_episodes, metrics.get("episode_length", 0))
+        self.reports += 1
+
+    def to_data(self) -> tuple[dict[str, Any], np.ndarray]:
+        counts = {"reports": self.reports, "stride": self._stride, "longest_episodes": self.longest_episodes}
+        return counts | {"names": list(self)}, np.stack(list(self.values()), axis=1, dtype=float)
+
+    @staticmethod
+    def from_data(counts: dict[str, Any], table: np.ndarray) -> "History":
+        history = History()
+        history._names = dict.fromkeys(counts["names"])
+        history._rows = [dict(zip(history, row, strict=True)) for row in table.tolist()]
+        history.reports, history._stride = counts["reports"], counts["stride"]
+        history.longest_episodes = counts["longest_episodes"]
+        return history
 
     def recent_return(self, episodes: int = 20) -> float:
         """The mean return of the latest reports that hold at least so many episodes."""

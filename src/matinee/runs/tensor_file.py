@@ -1,9 +1,11 @@
 """The container of our binary files: safetensors, with one JSON header, a version and a checksum."""
 
+import contextlib
 import hashlib
 import json
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,19 @@ from matinee.training.limits import check_memory
 Arrays = dict[str, np.ndarray]
 
 
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns the system's refusal, such as a full disk, into one sentence."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Whatever happens, `path` holds either its old contents or all of the new."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("xb") as file:
@@ -30,8 +41,6 @@ def write_atomically(path: Path, data: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot write {str(path)!r}: {error.strerror}.") from error
 
 
 def write(path: Path, kind: str, version: int, header: dict[str, Any], arrays: Arrays) -> None:

@@ -65,6 +65,19 @@ class Collector:
         """Before the next step, begin these episodes, or each copy's next. What was under way is cut off."""
         self._episodes = episodes
 
+    def go_on(self) -> None:
+        """Somebody has brought the copies to where row 0 says."""
+        self._episodes, self._last_row = None, 0
+
+    @property
+    def restarting(self) -> bool:
+        return self._episodes is not None
+
+    @property
+    def last_row(self) -> int:
+        """After a rollout, the row that says where the copies are."""
+        return self._last_row
+
     def prepare(self) -> None:
         """Make row 0 the place from which the copies will step."""
         self._roll()

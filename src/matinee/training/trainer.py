@@ -4,6 +4,7 @@ import abc
 import contextlib
 import numbers
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,7 @@ class GymnasiumTrainer(Trainer):
     def __init__(self, program: Program, state: State, copies: Copies) -> None:
         super().__init__(program, state)
         self.collector = Collector(program, copies)
+        self.after_iteration: Callable[[], None] | None = None  # see `GymnasiumJournal`
         self._learn = program.compiled(learn, donate_argnums=(0, 1, 2))
 
     def advance(self, until: int, seconds: float) -> None:
@@ -93,6 +95,8 @@ class GymnasiumTrainer(Trainer):
                 )
                 self.sums.block_until_ready()  # before the recording is overwritten
                 self._acting, self.steps = acting, self.steps + steps
+                if self.after_iteration:
+                    self.after_iteration()
 
     def report(self) -> dict[str, float]:
         return super().report() | info_means(self.collector.copies.finished())

@@ -1,0 +1,69 @@
+"""The flags that describe an environment, on top of what a file says about it."""
+
+import dataclasses
+import shlex
+from typing import Annotated, Any
+
+from matinee.algorithms.settings import Count
+from matinee.cli.flags import POSITIONAL, keywords
+from matinee.envs.recipe import Environment
+from matinee.errors import InputError
+from matinee.runs.agent_file import recipe_of
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvFlags:
+    env: Annotated[str | None, POSITIONAL] = None
+    """A Gymnasium id, jax/ID for a compiled twin, file.py:Name or module:Name."""
+    env_kwargs: tuple[str, ...] = ()
+    """Keyword arguments for the environment, each as key=value."""
+    wrappers: tuple[str, ...] | None = None
+    """Innermost first: Gymnasium's by name or file.py:Name, with any arguments, as in 'TimeLimit(50)'."""
+    frame_stack: Count | None = None
+    """Show the agent this many of the latest observations. Unless given, 4 for ALE/ ids and otherwise 1."""
+
+    def environment(self, saved: dict[str, Any] | None = None, *, same: bool = False) -> Environment:
+        """What is not given is as in `saved`, but for code, which a file cannot make us run.
+
+        Another environment than the saved one inherits only its frame stack, unless it stands for the `same`.
+        """
+        kwargs, frame_stack = keywords("--env-kwargs", self.env_kwargs), self.frame_stack
+        name = self.env
+        if saved:
+            frame_stack = saved["frame_stack"] if frame_stack is None else frame_stack
+            if same or name is None or name.rpartition(":")[2] == saved["name"].rpartition(":")[2]:
+                if saved["wrappers"] and self.wrappers is None:
+                    raise InputError(
+                        "The environment was wrapped, and a file cannot make Matinee run code: if you trust "
+                        f"it, add --wrappers {shlex.join(saved['wrappers'])}."
+                    )
+                kwargs = saved["kwargs"] | kwargs
+            if name is None:
+                by_id = saved["by_id"] or bool(saved["wrappers"])
+                name = recipe_of(saved | {"wrappers": [], "kwargs": {}, "by_id": by_id}).name
+        if name is None:
+            raise InputError("Name an environment, as in: matinee train ppo CartPole-v1.")
+        if lost := [key for key, value in kwargs.items() if "<code>" in repr(value)]:
+            raise InputError(f"The environment's {lost[0]} could not be saved: give it with --env-kwargs.")
+        return Environment(name, kwargs=kwargs, wrappers=self.wrappers or (), frame_stack=frame_stack)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingEnvFlags(EnvFlags):
+    eval_env: str | None = None
+    """Evaluate on this environment, with the same wrappers and frame stack."""
+    eval_env_kwargs: tuple[str, ...] = ()
+    """Keyword arguments for evaluation. Without --eval-env, they go on top of --env-kwargs."""
+
+    def eval_environment(self, env: Environment, saved: dict[str, Any] | None) -> Environment | None:
+        if saved and not self.eval_env and saved["name"] == env.name:
+            name: str | None = env.name
+        elif self.eval_env or saved:
+            name = self.eval_env
+        elif self.eval_env_kwargs:
+            name, saved = env.name, env.to_json()
+        else:
+            return None
+        return EnvFlags(
+            env=name, env_kwargs=self.eval_env_kwargs, wrappers=self.wrappers, frame_stack=env.frame_stack
+        ).environment(saved)

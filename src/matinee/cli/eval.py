@@ -1,0 +1,55 @@
+"""`matinee eval`: score an agent on fresh episodes."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from matinee.agent import Agent
+from matinee.algorithms import settings
+from matinee.algorithms.settings import Count
+from matinee.cli import flags
+from matinee.cli.environment import EnvFlags
+from matinee.cli.output import result_only
+from matinee.errors import InputError
+from matinee.runs.agent_file import SavedAgent
+from matinee.training.evaluation import MAX_STEPS
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    agent: Annotated[str | None, flags.POSITIONAL] = None
+    """An agent's file, or a run folder for its latest agent."""
+    episodes: Count = 10
+    """How many episodes to play."""
+    seed: int = 0
+    """Chooses the episodes, which are the same for every agent."""
+    deterministic: bool = True
+    """Take the most likely action, or sample one."""
+    max_steps: Count = MAX_STEPS
+    """A longer episode is cut off, with a warning."""
+    json: Annotated[bool, flags.SWITCH] = False
+    """Print the result as one JSON object."""
+
+    __post_init__ = settings.check
+
+
+def main(args: Sequence[str]) -> None:
+    about = "Score an agent on fresh episodes, by default of the environment that it was trained on."
+    given, env = flags.parse("matinee eval", about, {"evaluation": Options, "environment": EnvFlags}, args)
+    options = Options(**given)
+    if options.agent is None:
+        raise InputError("Name an agent's file or a run folder, as in: matinee eval runs/ppo-CartPole-v1-1.")
+    with result_only(options.json) as show:
+        saved = SavedAgent.read(Path(options.agent))
+        score = Agent._from_saved(saved).evaluate(
+            options.episodes,
+            env=EnvFlags(**env).environment(saved.env),
+            seed=options.seed,
+            deterministic=options.deterministic,
+            max_steps=options.max_steps,
+        )
+        data = {"eval_return": score.mean, "eval_std": score.std, "episodes": options.episodes}
+        show(
+            data | {"returns": score.returns.tolist(), "lengths": score.lengths.tolist()}, f"Return {score}."
+        )

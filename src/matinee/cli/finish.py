@@ -1,0 +1,83 @@
+"""What `train` and `resume` share: learning to the end of a plan, and the score that follows."""
+
+import dataclasses
+import shlex
+import sys
+from typing import Annotated, Any
+
+from matinee.agent import Agent
+from matinee.algorithms import settings
+from matinee.algorithms.settings import Count, Natural
+from matinee.cli import flags
+from matinee.cli.output import to_json
+from matinee.envs.recipe import Environment
+from matinee.runs.plan import Plan
+from matinee.runs.tensor_file import write_atomically
+
+RESULT = "result.json"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunFlags:
+    workers: Count | None = None
+    """Processes that step environments. Unless given, all cores for A3C and IMPALA, and otherwise one."""
+    ray: str | None = None
+    """The address of a Ray cluster to join."""
+    eval_episodes: Natural = 10
+    """Episodes in the final evaluation. They chose neither the best agent nor when to stop."""
+    json: Annotated[bool, flags.SWITCH] = False
+    """Print the result as one JSON object. All else goes to standard error."""
+
+    __post_init__ = settings.check
+
+
+def finish(
+    agent: Agent,
+    plan: Plan,
+    options: RunFlags,
+    envs: tuple[Environment, Environment | None],
+    progress: bool = True,
+) -> dict[str, Any]:
+    run = agent._run
+    assert run.folder
+    out = run.folder.shown
+    run.how_to_resume = _resume_command(out, *envs, options.ray)
+    agent._follow(plan, None, progress)
+    if agent.steps < plan.steps and not agent.reached_target:
+        print(f"Time is up. To go on: {run.how_to_resume}", file=sys.stderr)
+    score = agent.evaluate(options.eval_episodes) if options.eval_episodes else None
+    result = {
+        "steps": agent.steps,
+        "seconds": run.seconds,
+        "steps_per_second": agent.steps / run.seconds if run.seconds else 0.0,
+        "eval_return": score.mean if score else None,
+        "eval_std": score.std if score else None,
+        "eval_episodes": options.eval_episodes,
+        "reached_target": None if plan.target_return is None else agent.reached_target,
+        "out": out,
+    }
+    write_atomically(run.folder.path / RESULT, to_json(result).encode())
+    return result
+
+
+def describe(result: dict[str, Any]) -> str:
+    sentences = ["{steps:,} steps in {seconds:,.1f} s."]
+    if result["reached_target"] is not None:
+        sentences.append("Target reached." if result["reached_target"] else "Target not reached.")
+    if result["eval_episodes"]:
+        sentences.append("Return {eval_return:.6g} ± {eval_std:.3g} over {eval_episodes} fresh episodes.")
+    return " ".join([*sentences, "Saved in {out}"]).format(**result)
+
+
+def _resume_command(out: str, env: Environment, eval_env: Environment | None, ray: str | None) -> str:
+    """With whatever the run's files name but cannot make us run or contact."""
+    words = ["matinee", "resume", out]
+    if ":" in env.name or (env.kwargs and not env.to_json()["by_id"]):
+        words.append(env.name)
+    if eval_env and eval_env.name != env.name:
+        words += ["--eval-env", eval_env.name]
+    if ray:
+        words += ["--ray", ray]
+    if env.wrapper_names:
+        words += ["--wrappers", *env.wrapper_names]
+    return shlex.join(words)

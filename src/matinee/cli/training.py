@@ -1,0 +1,131 @@
+"""A new run, from flags on top of a preset on top of a settings file."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import matinee
+from matinee.algorithms import settings
+from matinee.algorithms.catalogue import algorithm_class
+from matinee.algorithms.settings import Count
+from matinee.cli import flags
+from matinee.cli.environment import TrainingEnvFlags
+from matinee.cli.finish import RESULT, RunFlags, describe, finish
+from matinee.cli.output import result_only
+from matinee.errors import InputError
+from matinee.runs.agent_file import algorithm_of
+from matinee.runs.folder import remove_if_unused
+from matinee.runs.plan import Plan
+from matinee.runs.settings_file import RunSettings
+from matinee.runs.tensor_file import writing
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(RunFlags):
+    seed: int = 0
+    """The same seed gives the same weights."""
+    seeds: Count | None = None
+    """Train this many agents side by side, with seeds from --seed on, each in a folder seed-N."""
+    out: str | None = None
+    """The run folder, which must be new or empty. Unless given, a new one under runs/."""
+    preset: str | None = None
+    """Named settings of the algorithm, with flags on top."""
+    config: str | None = None
+    """Repeat a run from its settings.toml, with flags on top."""
+    start_from: str | None = None
+    """Begin with the networks and normalisers of this agent's file or run folder."""
+    json: Annotated[bool, flags.SWITCH] = False
+
+    __post_init__ = settings.check
+
+
+def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
+    saved = RunSettings.read(Path(config)) if config else None
+    if saved:
+        if name and algorithm_class(name) is not algorithm_class(saved.algorithm):
+            raise InputError(f"{config!r} holds settings of {saved.algorithm}, not of {name}.")
+        name = saved.algorithm
+        algorithm_of(name, saved.settings)
+    assert name
+    kind = algorithm_class(name)
+    about = f"{inspect.getdoc(kind)} Presets: {', '.join(kind.presets) or 'none'}."
+    groups = {"environment": TrainingEnvFlags, "length": Plan, "run": Options, name.replace("-", "_"): kind}
+    env_flags, planned, given, changes = flags.parse(f"matinee train {name}", about, groups, args)
+
+    inherited = {key: getattr(saved, key) for key in ("seed", "workers", "start_from")} if saved else {}
+    options, envs = Options(**inherited | given), TrainingEnvFlags(**env_flags)
+    plan = dataclasses.replace(saved.plan if saved else Plan(), **planned)
+    values = saved.settings if saved else {}
+    if options.preset:
+        kind.preset(options.preset)  # refuses an unknown name
+        values = values | kind.presets[options.preset]
+    algorithm = kind.from_settings(values | changes)
+
+    with result_only(options.json) as show:
+        env = envs.environment(saved.env if saved else None)
+        eval_env = envs.eval_environment(env, saved.eval_env if saved else None)
+        learn = functools.partial(finish, plan=plan, options=options, envs=(env, eval_env))
+        with _run_folder(options.out, f"{name}-{env.name.rpartition(':')[2]}") as out:
+            shared: dict[str, Any] = {"seed": options.seed, "n_envs": changes.get("n_envs"), "out": out}
+            shared |= {"workers": options.workers, "ray": options.ray, "eval_env": eval_env}
+            if options.seeds is None:
+                with matinee.Agent(algorithm, env, start_from=options.start_from, **shared) as agent:
+                    result = learn(agent)
+                show(result, describe(result))
+                return
+
+            def learn_one(agent: matinee.Agent, _steps: int) -> None:
+                if options.start_from:
+                    agent._start_from(options.start_from)
+                learn(agent, progress=False)
+
+            matinee.train_seeds(algorithm, env, plan.steps, seeds=options.seeds, learn=learn_one, **shared)
+            show(*_summary(out, range(options.seed, options.seed + options.seeds)))
+
+
+@contextlib.contextmanager
+def _run_folder(chosen: str | None, label: str) -> Iterator[Path]:
+    """The chosen folder, or a new numbered one, which is taken back if the run is refused."""
+    if chosen is not None:
+        yield Path(chosen)
+        return
+    for number in itertools.count(1):
+        out = Path("runs", re.sub(r"[^\w.-]+", "-", f"{label}-{number}"))
+        with writing(out.parent):
+            out.parent.mkdir(exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                out.mkdir()
+                break
+    try:
+        yield out
+    finally:
+        remove_if_unused(out)
+        remove_if_unused(out.parent)
+
+
+def _summary(out: Path, seeds: range) -> tuple[dict[str, Any], str]:
+    from matinee.tools.statistics import interquartile_mean
+
+    runs = [{"seed": seed} | json.loads((out / f"seed-{seed}" / RESULT).read_bytes()) for seed in seeds]
+    mean, low, high = map(float, interquartile_mean([run["eval_return"] for run in runs]))
+    steps, seconds = sum(run["steps"] for run in runs), sum(run["seconds"] for run in runs)
+    reached = [run["reached_target"] for run in runs]
+    data = {
+        "steps": steps,
+        "seconds": seconds,
+        "steps_per_second": steps / seconds if seconds else 0.0,
+        "eval_return": mean,
+        "eval_interval": [low, high],
+        "reached_target": None if None in reached else all(reached),
+        "out": str(out),
+        "runs": runs,
+    }
+    lines = [f"Seed {run['seed']}: {describe(run)}" for run in runs]
+    return data, "\n".join([*lines, f"Interquartile mean {mean:.6g}, 95% interval {low:.6g} to {high:.6g}."])

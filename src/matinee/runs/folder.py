@@ -1,0 +1,72 @@
+"""A run's folder, and the lock that leaves it one writer."""
+
+import contextlib
+import os
+import weakref
+from pathlib import Path
+from typing import ClassVar
+
+import filelock
+
+from matinee.errors import FileError
+from matinee.runs import settings_file
+from matinee.runs.tensor_file import writing
+
+_LOCK = ".lock"
+_PARTIAL = ".*.partial"  # left by a process that was killed while it wrote
+
+
+def settings_in(folder: Path) -> settings_file.RunSettings:
+    if not (folder / settings_file.NAME).is_file():
+        if seeds := sorted(folder.glob(f"seed-*/{settings_file.NAME}")):
+            raise FileError(f"Each seed is a run of its own: resume {str(seeds[0].parent)!r}, and so on.")
+        raise FileError(f"{str(folder)!r} is not a run folder: it has no {settings_file.NAME}.")
+    return settings_file.RunSettings.read(folder)
+
+
+def remove_if_unused(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if [entry.name for entry in path.iterdir()] == [_LOCK]:
+            (path / _LOCK).unlink()
+        path.rmdir()
+
+
+class Folder:
+    """Held until `close`, or the end of the process."""
+
+    _held: ClassVar["weakref.WeakValueDictionary[Path, Folder]"] = weakref.WeakValueDictionary()
+
+    def __init__(self, path: str | os.PathLike[str], *, new: bool) -> None:
+        self.shown, self.path = os.fspath(path), Path(path).resolve()
+        self.learning = False
+        with writing(self.path):
+            if new:
+                self._check_empty()
+            elif (earlier := self._held.get(self.path)) and not earlier.learning:
+                earlier.close()  # as in a notebook, where the interrupted agent lives on
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = filelock.FileLock(self.path / _LOCK, timeout=0, thread_local=False)
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise FileError(
+                    f"Another run is writing to {self.shown!r}: wait for it, or stop it."
+                ) from None
+            if new:
+                self._check_empty()  # again, now that nobody else can begin here
+            for partial in [*self.path.glob(_PARTIAL), *self.path.glob(f"checkpoints/{_PARTIAL}")]:
+                partial.unlink()
+        self._held[self.path] = self
+
+    def check_held(self) -> None:
+        if not self._lock.is_locked:
+            raise FileError(f"The run in {self.shown!r} was resumed by another agent: go on with that one.")
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _check_empty(self) -> None:
+        if (self.path / settings_file.NAME).exists():
+            raise FileError(f"{self.shown!r} already holds a run: resume it, or choose another folder.")
+        if self.path.exists() and any(p.name != _LOCK and not p.match(_PARTIAL) for p in self.path.iterdir()):
+            raise FileError(f"{self.shown!r} is not empty: choose a new folder for the run.")

@@ -1,0 +1,253 @@
+"""Where a trainer's environments were after its last whole iteration, and how to bring new ones there.
+
+Most Gymnasium environments cannot be pickled faithfully. But every reset is seeded by its episode's number,
+so the episodes under way can be played again from their actions.
+"""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from matinee import compiler
+from matinee.envs.rows import EPISODE, T, row_layout
+from matinee.training.compiled import CompiledTrainer
+from matinee.training.trainer import GymnasiumTrainer, Trainer
+
+Arrays = dict[str, np.ndarray]
+
+_MOST_STEPS, _MOST_BYTES = 200_000, 2**25  # of actions. A longer episode is begun anew on resuming.
+
+
+class Change(NamedTuple):
+    when: float  # in steps of each copy. Half a step early if it came before the copies were reset.
+    name: str
+    value: Any  # see `_encode`
+
+
+class Journal:
+    """Keeps the attributes that were set. That is all for workers that run at their own pace."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self.changes: list[Change] = []
+        self._lost: set[str] = set()
+        self._steps = 0  # of each copy, where they are counted
+
+    def note_attribute(self, name: str, value: Any) -> None:
+        label = f"set_env_attr({name!r}, ...)"
+        try:
+            self.changes.append(Change(self._now(), name, _encode(value)))
+            self._lost.discard(label)
+        except TypeError:
+            self._lost.add(label)
+        earliest = self._earliest()
+        settled = {change.name: change for change in self.changes if change.when < earliest}
+        self.changes = [c for c in self.changes if c.when >= earliest or settled[c.name] is c]
+
+    def note_call(self, name: str) -> None:
+        self._lost.add(f"call_env({name!r}, ...)")
+
+    def save(self) -> tuple[dict[str, Any], Arrays]:
+        changes = [[when - self._steps, name, value] for when, name, value in self.changes]
+        return {"changes": changes, "lost": sorted(self._lost)}, self._save_place()
+
+    def restore(self, data: dict[str, Any], arrays: Arrays) -> None:
+        """Onto a trainer that has not stepped yet."""
+        self.changes, self._lost = [Change(*change) for change in data["changes"]], set(data["lost"])
+        self._pending = list(self.changes)
+        self._restore_place(arrays)
+        self._apply_changes(math.inf)
+        if self._lost:
+            lost = " and ".join(sorted(self._lost))
+            warnings.warn(f"A checkpoint holds no code, so repeat {lost} if the run needs it.", stacklevel=2)
+
+    def _apply_changes(self, before: float) -> None:
+        while self._pending and self._pending[0].when < before:
+            _, name, value = self._pending.pop(0)
+            self.trainer.set_env_attr(name, _decode(value))
+
+    def _now(self) -> float:
+        return 0
+
+    def _earliest(self) -> float:
+        """When the oldest episode under way began, if episodes are played again."""
+        return math.inf
+
+    def _save_place(self) -> Arrays:
+        return {}
+
+    def _restore_place(self, arrays: Arrays) -> None:
+        pass
+
+
+class CompiledJournal(Journal):
+    """A compiled environment's state is plain arrays."""
+
+    trainer: CompiledTrainer
+
+    def _save_place(self) -> Arrays:
+        trainer = self.trainer
+        leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(trainer.envs)]
+        arrays = {"bits": trainer._bits, "episodes": trainer._episodes, "sums": trainer.sums}
+        return compiler.fetch(arrays | {f"envs.{i}": leaf for i, leaf in enumerate(leaves)})
+
+    def _restore_place(self, arrays: Arrays) -> None:
+        trainer = self.trainer
+        self._apply_changes(math.inf)
+        trainer._bits, trainer.sums = compiler.put((arrays["bits"], arrays["sums"]))  # type: ignore[assignment]
+        trainer._episodes = arrays["episodes"]
+        likes, treedef = jax.tree.flatten(trainer.begin())
+        leaves: Any = [
+            compiler.put(arrays[name]) for i in range(len(arrays)) if (name := f"envs.{i}") in arrays
+        ]
+        shapes = [(jax.random.key_data(x) if _is_key(x) else x).shape for x in likes]
+        if [leaf.shape for leaf in leaves] == shapes:
+            trainer.envs = treedef.unflatten(
+                jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
+                for leaf, like in zip(leaves, likes, strict=True)
+            )
+        elif leaves:
+            _tell_of_new_episodes("the environment's state has another form now")
+
+
+class GymnasiumJournal(Journal):
+    trainer: GymnasiumTrainer
+
+    def __init__(self, trainer: GymnasiumTrainer) -> None:
+        super().__init__(trainer)
+        self._collector = collector = trainer.collector
+        self._arrays = [*collector.rows.buffers, collector.chosen]
+        self._parts = [part[1:] for part in collector.layout.views([collector.chosen]).env_action]
+        self._row: list[bytes] = []  # each array's row, after the last whole iteration
+        self._actions = [bytearray() for _ in self._parts]  # the latest, `[step, copy, ...]`
+        self._most = min(_MOST_STEPS, _MOST_BYTES // sum(part[0].nbytes for part in self._parts))
+        if not collector.copies.replayable or trainer.program.longest_episode:
+            self._most = 0  # of no use, or of no need as every rollout ends its episodes
+        self._rollout_steps, self._trim_at = collector.rows.steps, 0
+        trainer.after_iteration = self._note_iteration
+
+    def _note_iteration(self) -> None:
+        """In bytes, which take a few tenths of a microsecond: SAC comes here after every step."""
+        row = self._collector.last_row
+        self._row = [array[row].tobytes() for array in self._arrays]
+        for actions, part in zip(self._actions, self._parts, strict=True):
+            actions += part.tobytes()
+        self._steps += self._rollout_steps
+        if self._steps >= self._trim_at:
+            self._trim()
+
+    def _trim(self) -> None:
+        keep = self._oldest_age()
+        for actions, part in zip(self._actions, self._parts, strict=True):
+            del actions[: max(len(actions) - keep * part[0].nbytes, 0)]
+        self._trim_at = self._steps + 1000
+
+    def _last_row(self) -> list[np.ndarray]:
+        return [
+            np.frombuffer(b, a.dtype).reshape(a.shape[1:])
+            for b, a in zip(self._row, self._arrays, strict=False)
+        ]
+
+    def _views(self, row: list[np.ndarray]) -> Any:
+        return row_layout(self.trainer.program.spaces).views(row[:-1])
+
+    def _oldest_age(self) -> int:
+        """0 if the episodes cannot be played again."""
+        age = int(self._views(self._last_row()).outcome[:, T].max()) if self._row else 0
+        return age if age <= self._most else 0
+
+    def _now(self) -> float:
+        return self._steps - 0.5 * self._collector.restarting
+
+    def _earliest(self) -> float:
+        return self._steps - self._oldest_age()
+
+    def _save_place(self) -> Arrays:
+        self._trim()
+        arrays = {f"row.{i}": array for i, array in enumerate(self._last_row())}
+        for i, (actions, part) in enumerate(zip(self._actions, self._parts, strict=True)):
+            arrays[f"actions.{i}"] = np.frombuffer(bytes(actions), part.dtype).reshape(-1, *part.shape[1:])
+        return arrays | {"sums": compiler.fetch(self.trainer.sums)}  # type: ignore[dict-item]
+
+    def _restore_place(self, arrays: Arrays) -> None:
+        self.trainer.sums = compiler.put(arrays["sums"])  # type: ignore[assignment]
+        if "row.0" not in arrays:
+            return
+        row = [arrays[f"row.{i}"] for i in range(len(self._arrays))]
+        actions = [arrays[f"actions.{i}"] for i in range(len(self._parts))]
+        self._row, self._actions = [x.tobytes() for x in row], [bytearray(x.tobytes()) for x in actions]
+        place = self._views(row)
+        if obstacle := self._play_again(place, actions):
+            self._collector.restart((place.outcome[:, EPISODE].astype(int) + 1).tolist())
+            _tell_of_new_episodes(obstacle)
+        else:
+            for array, saved in zip(self._arrays, row, strict=True):
+                array[0] = saved
+            self._collector.rows.number(0)
+            self._collector.go_on()
+        self._collector.copies.finished()
+
+    def _play_again(self, place: Any, actions: list[np.ndarray]) -> str | None:
+        """Bring the copies to `place`, all arriving together, or say why that cannot be done."""
+        copies, rows = self._collector.copies, self._collector.rows
+        ages, episodes = (place.outcome[:, column].astype(int) for column in (T, EPISODE))
+        if not copies.replayable:
+            return "a VectorEnv cannot play an episode again"
+        if (oldest := int(ages.max())) > len(actions[0]):
+            return "an episode was too long to play again"
+        differs = "the same seed and actions led the environment elsewhere"
+        self._apply_changes(-oldest)
+        copies.reset(episodes.tolist())
+        settled = len(self._pending)
+        for when in range(-oldest, 1):
+            self._apply_changes(when)
+            if len(self._pending) < settled and (begin := ages == -when).any():  # under newer attributes
+                copies.reset(np.where(begin, episodes, None).tolist())  # type: ignore[call-overload]
+            self._apply_changes(when + 0.5)
+            if when < 0:
+                chosen = rows.spaces.actions.members([part[when].copy() for part in actions])
+                try:
+                    copies.step(1, chosen, (ages < -when).tolist())
+                except Exception as error:  # such as an action that is no longer legal
+                    return f"{differs} ({error!r})"
+                rows.roll(1)
+        now = [rows.outcome[0, :, T], rows.outcome[0, :, EPISODE], *(part[0] for part in rows.obs)]
+        return None if all(map(np.array_equal, now, [ages, episodes, *place.obs])) else differs
+
+
+def journal_of(trainer: Trainer) -> Journal:
+    if isinstance(trainer, GymnasiumTrainer):
+        return GymnasiumJournal(trainer)
+    return CompiledJournal(trainer) if isinstance(trainer, CompiledTrainer) else Journal(trainer)
+
+
+def _tell_of_new_episodes(reason: str) -> None:
+    warnings.warn(f"The run resumes with new episodes, so not bit for bit: {reason}.", stacklevel=2)
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _encode(value: Any) -> Any:
+    """As JSON that keeps its types apart. Raises TypeError for what is not plain data."""
+    if isinstance(value, np.ndarray | np.generic | jax.Array) and np.dtype(value.dtype).kind in "biuf":
+        kind = "scalar" if isinstance(value, np.generic) else "array"
+        return [kind, value.tolist(), value.dtype.name]
+    if type(value) in (list, tuple, set, dict):
+        return [type(value).__name__, [_encode(x) for x in (value.items() if type(value) is dict else value)]]
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError(value)
+
+
+def _decode(data: Any) -> Any:
+    if not isinstance(data, list):
+        return data
+    if data[0] in ("array", "scalar"):
+        array = np.array(data[1], data[2])
+        return array if data[0] == "array" else array[()]
+    return {"list": list, "tuple": tuple, "set": set, "dict": dict}[data[0]](map(_decode, data[1]))
