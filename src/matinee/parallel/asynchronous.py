@@ -60,7 +60,7 @@ class AsynchronousTrainer(Trainer):
             self._advance(until, self._budget, time.perf_counter() + seconds)
 
     def report(self) -> dict[str, float]:
-        """`staleness` is the mean number of updates between acting on weights and the update that came of it."""
+        """`staleness` is how many other updates came between a policy and its own gradient, on average."""
         own = {"staleness": self._lag / self._updates if self._updates else math.nan}
         episodes, self._episodes, self._updates, self._lag = self._episodes, [], 0, 0
         return super().report() | own | info_means(episodes)

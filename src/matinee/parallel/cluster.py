@@ -65,6 +65,8 @@ class RayWorker(Worker):
         self.pending = len(self._answers)
 
     def receive(self) -> Any:
+        if self.ended:
+            raise WorkerDied("A Ray actor had to be stopped.")
         ray = _ray()
         try:
             answer = ray.get(self._answers[0])
@@ -77,6 +79,8 @@ class RayWorker(Worker):
 
     @staticmethod
     def answering(workers: Sequence["RayWorker"], seconds: float) -> list["RayWorker"]:
+        if ended := [worker for worker in workers if worker.ended]:
+            return ended
         due = [worker._answers[0] for worker in workers]
         if not _ray().wait(due, timeout=seconds)[0]:
             return []
@@ -108,7 +112,8 @@ def _join(address: str) -> Any:
             ray.init(address=address, logging_level="warning", log_to_driver=False)
         except (OSError, RuntimeError, ray.exceptions.RayError) as error:
             raise InputError(
-                f"Cannot join the Ray cluster at {address} ({error}): start it, and run this on one of its nodes."
+                f"Cannot join the Ray cluster at {address} ({error}): "
+                "start it, and run this on one of its nodes."
             ) from error
         _joined[address] = ray.get_runtime_context().gcs_address
     if (current := ray.get_runtime_context().gcs_address) not in (address, _joined.get(address)):

@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from matinee.errors import TrainingError
+from matinee.parallel.host import catch_up
 from matinee.parallel.worker import GRACE, Worker, WorkerDied, close_all, request
 
 Build = Callable[[], Any]
@@ -35,7 +35,7 @@ class Crew:
 
     @property
     def busy(self) -> bool:
-        return any(worker.pending for worker in self.workers)
+        return any(worker.has_news for worker in self.workers)
 
     @property
     def requests(self) -> int:
@@ -44,11 +44,13 @@ class Crew:
 
     def free(self, depth: int = 1) -> list[int]:
         """The workers that are ready for a request, and have fewer than `depth`."""
+        if not self.workers:
+            raise TrainingError("The workers have been closed.")
         return [i for i, w in enumerate(self.workers) if w.pending < depth and w not in self._building]
 
     def answers(self, seconds: float = 1.0) -> Iterator[tuple[int, Any]]:
         """Who answered what within `seconds`. The requests of a worker that died are never answered."""
-        waited_for = [worker for worker in self.workers if worker.pending]
+        waited_for = [worker for worker in self.workers if worker.has_news]
         for worker in waited_for[0].answering(waited_for, seconds) if waited_for else ():
             index = self.workers.index(worker)
             try:
@@ -57,9 +59,8 @@ class Crew:
                 self._replace(index, death)
                 continue
             except Exception:
-                if worker in self._building:  # it has no object, so the next look finds it dead
+                if worker in self._building:  # it has no object, so the next look replaces it
                     worker.close(0)
-                    worker.pending = 1
                 raise
             if worker in self._building:
                 self._building.remove(worker)
@@ -74,7 +75,7 @@ class Crew:
             yield from self.answers()
 
     def abandon(self) -> Iterator[tuple[int, Any]]:
-        """After an error or Ctrl-C: the answers that come soon. Errors are dropped, and slow workers killed."""
+        """After an error or Ctrl-C: the answers that come soon. Errors are dropped, the slow killed."""
         deadline = time.monotonic() + GRACE
         for index, worker in enumerate(self.workers):
             while worker.pending and not worker.ended and worker not in self._building:
@@ -98,7 +99,8 @@ class Crew:
         self._orders[self._calls, name] = order
 
     def close(self) -> None:
-        close_all(self.workers)
+        workers, self.workers = self.workers, []
+        close_all(workers)
 
     def _tell_all(self, order: bytes) -> list[Any]:
         results: dict[int, Any] = {}
@@ -113,7 +115,7 @@ class Crew:
         return [results[index] for index in sorted(results)]
 
     def _hire(self, index: int) -> Worker:
-        worker = self._start(functools.partial(_catch_up, self._build(index), list(self._orders.values())))
+        worker = self._start(functools.partial(catch_up, self._build(index), list(self._orders.values())))
         self._building.add(worker)
         self._started[index] = time.monotonic()
         return worker
@@ -127,10 +129,3 @@ class Crew:
             ) from death
         dead, self.workers[index] = self.workers[index], self._hire(index)
         self._building.discard(dead)
-
-
-def _catch_up(build: Build, orders: Sequence[bytes]) -> Any:
-    built = build()
-    for method, args in map(pickle.loads, orders):
-        getattr(built, method)(*args)
-    return built

@@ -49,7 +49,7 @@ class Board:
         self.steps[0], self.updates[0] = int(state.steps), int(state.iteration)
 
     def push(self, buffers: list[Array]) -> None:
-        """Add a step to the weights, and overwrite the statistics: a late difference could make one negative."""
+        """Add to the weights, but overwrite the statistics: a late difference could make one negative."""
         for shared, change in zip(self.policy, buffers, strict=False):
             shared += np.asarray(change)
         for shared, latest in zip(self.statistics, buffers[len(self.policy) :], strict=True):
@@ -65,7 +65,7 @@ class Stint(NamedTuple):
 
 
 class HogwildTrainer(AsynchronousTrainer):
-    """`state` is the board as the last `advance` left it, so a run that stops early is what its callback saw."""
+    """`state` is the board as of the last `advance`, so a run that stops early is what its callback saw."""
 
     def __init__(self, program: Program, state: State, factory: Any, seed: int, workers: int) -> None:
         memory = SharedMemory.new()

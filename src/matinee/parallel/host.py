@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 import traceback
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -50,6 +51,14 @@ class Host:
     def close(self) -> None:
         if hasattr(self._object, "close"):
             self._object.close()
+
+
+def catch_up(build: Callable[[], Any], requests: Sequence[bytes]) -> Any:
+    """Build an object, and have it do what its predecessors were told."""
+    built = build()
+    for method, args in map(pickle.loads, requests):
+        getattr(built, method)(*args)
+    return built
 
 
 def opened(answer: bytes) -> Any:

@@ -65,6 +65,11 @@ class Worker(abc.ABC):
     pending = 0  # answers still to be received
     ended = False
 
+    @property
+    def has_news(self) -> bool:
+        """Whether `receive` has something to tell, now or later: an answer, or the worker's end."""
+        return self.ended or self.pending > 0
+
     @abc.abstractmethod
     def send(self, request: bytes) -> None:
         """If the worker has died, it is `receive` that says so."""
@@ -103,7 +108,6 @@ class LocalWorker(Worker):
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _MAIN, *arguments],
                 stdin=subprocess.DEVNULL,
-                stdout=_standard_output(),
                 pass_fds=[theirs.fileno(), *([memory.descriptor] if memory else [])],
                 env=os.environ | ONE_CORE | {name: str(value) for name, value in settings.items()},
             )
@@ -173,11 +177,6 @@ def close_all(workers: Sequence[Worker]) -> None:
         for worker in workers:
             stack.callback(lambda worker=worker: worker.close(max(0, deadline - time.monotonic())))  # type: ignore[misc]
             worker.dismiss()
-
-
-def _standard_output() -> int | None:
-    """If the parent prints to standard error, to keep its own output clean, then so do its workers."""
-    return 2 if sys.stdout is sys.stderr else None
 
 
 def _end(process: subprocess.Popen, connection: Any, seconds: float) -> None:

@@ -47,9 +47,9 @@ def train_seeds(
 ) -> list[Agent]:
     """An agent for each seed, as `Agent(algorithm, env, seed=N, ...).learn(steps)` would give it.
 
-    `seeds` is a list, or a count from `seed`. `n_envs`, `workers` and `eval_env` are each agent's, and as many
-    agents train at once as there are cores for, here or on the cluster at `ray`. Each seed's run folder is
-    `out/seed-N`. `learn(agent, steps)` replaces `agent.learn(steps)`, and may run in another process.
+    `seeds` is a list, or a count from `seed`. `n_envs`, `workers` and `eval_env` are each agent's, and as
+    many agents train at once as there are cores for, here or on the cluster at `ray`. Each seed's run folder
+    is `out/seed-N`. `learn(agent, steps)` replaces `agent.learn(steps)`, and may run in another process.
     """
     numbers, steps = _numbers(seeds, seed), whole_number("steps", steps, 0, MOST_STEPS)
     if ray is not None:
@@ -141,7 +141,7 @@ def _spread(job: _Job, seeds: list[int], size: int, start: Callable[[Build], Wor
                     index in taken and job.out and not job.far
                 ):  # only a replacement is free with a seed in hand
                     raise TrainingError(
-                        f"The worker of seed {taken[index]} was killed: resume {str(job.folder(taken[index]))!r}."
+                        f"The worker of seed {taken[index]} died: resume {str(job.folder(taken[index]))!r}."
                     )
                 if index not in taken and waiting:
                     taken[index] = waiting.popleft()
