@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, ClassVar, Literal, Self
 
 from matinee.algorithms.actor_critic import ActorCritic, Choice
-from matinee.algorithms.settings import Count, Fraction, Positive, Scheduled
+from matinee.algorithms.settings import Fraction, Positive, Scheduled
 from matinee.spaces import Spaces
 
 _MNIH_2016 = {
@@ -44,10 +44,8 @@ class REINFORCE(ActorCritic):
 class A2C(ActorCritic):
     """Advantage actor-critic (Mnih et al. 2016): each step gets the longest estimate that the rollout allows."""
 
-    n_steps: Count = 16
     gae_lambda: Fraction = 1.0
-    learning_rate: Scheduled = 1e-3
-    ent_coef: Scheduled | None = 0.0
+    ent_coef: Scheduled | None = 0.001
     """The weight of the entropy bonus, or a schedule. None is the paper's: 0.01, or 1e-4 for continuous actions."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": _MNIH_2016 | {"n_envs": 16}}

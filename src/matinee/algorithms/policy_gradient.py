@@ -5,11 +5,12 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from matinee.algorithms.on_policy import OnPolicy, OnPolicyState, explained_variance, unroll
-from matinee.algorithms.settings import Positive, Scheduled
+from matinee.algorithms.settings import Count, Positive, Scheduled
 from matinee.networks.on_policy import ActorCriticNetwork, Outputs
 from matinee.packing import Packed
 from matinee.transition import Metrics, Transition, mean, standardize
@@ -27,7 +28,9 @@ class Targets(NamedTuple):
 class PolicyGradient(OnPolicy):
     sum_over_time: bool = False
     """Sum the loss over a rollout's steps, as the A3C paper does, in place of averaging it."""
-    learning_rate: Scheduled = 2e-3
+    n_steps: Count = 16
+    ent_coef: Scheduled = 0.001
+    normalize_advantage: bool = False
     max_grad_norm: Positive | None = 0.5
 
     @abc.abstractmethod
@@ -49,7 +52,7 @@ class PolicyGradient(OnPolicy):
         out, valid = unroll(policy, rollout), rollout.valid
         constant_policy, constant_out = jax.lax.stop_gradient((policy, out))  # no gradient through a target
         targets = self.targets(constant_policy, rollout, constant_out, key)
-        signal = standardize(targets.signal, valid) if self.normalize_advantage else targets.signal
+        signal = self._standardize(targets.signal, rollout) if self.normalize_advantage else targets.signal
 
         policy_loss = -mean(out.policy.log_prob(rollout.action) * signal, valid)
         entropy = mean(out.policy.entropy(), valid)
@@ -62,3 +65,10 @@ class PolicyGradient(OnPolicy):
         critic_loss = metrics.get("value_loss", 0) + metrics.get("q_loss", 0)
         loss = policy_loss + self.vf_coef * critic_loss - self.ent_coef * entropy
         return loss * (valid.sum() / valid.shape[1] if self.sum_over_time else 1), metrics
+
+    def _standardize(self, signal: Float[Array, "time env"], rollout: Transition) -> Float[Array, "time env"]:
+        standard = standardize(signal, rollout.valid)
+        if not self.longest_episode:
+            return standard
+        # Taking a lone episode's own mean from its signal would erase how well that episode went.
+        return jnp.where((rollout.done & rollout.valid).sum() > 1, standard, signal)

@@ -53,10 +53,15 @@ class PolicyHead(eqx.Module):
 
 
 class QHead(eqx.Module):
-    """Q(s, a): takes an action's continuous part, and has one output for each discrete combination."""
+    """Q(s, a): takes an action's continuous part, and has one output for each discrete combination.
+
+    Those outputs share a `level` (Wang et al. 2016). Without it, the most frequent action's value would rise
+    first as values grow, which makes it more frequent still. A table has none.
+    """
 
     mlp: MLP
     output: Dense
+    level: Dense | None
     counts: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
@@ -73,15 +78,18 @@ class QHead(eqx.Module):
                 f"A Q critic has one output for each combination of discrete actions, at most "
                 f"{MOST_JOINT_ACTIONS:,}, but {actions.space} has more: use PPO, or estimator='gae'."
             )
-        mlp_key, output_key = jax.random.split(key)
+        mlp_key, output_key, level_key = jax.random.split(key, 3)
         self.mlp = MLP(mlp_key, inputs + actions.dim, hidden, activation)
-        self.output = Dense(output_key, self.mlp.size, joint, gain=0.1, bias=bias)
+        self.level = Dense(level_key, self.mlp.size, 1, gain=0.1) if joint > 1 and bias else None
+        self.output = Dense(output_key, self.mlp.size, joint, gain=0.01 if self.level else 0.1, bias=bias)
         self.counts = actions.counts
 
     def __call__(
         self, features: Features, continuous: Float[Array, "*batch dim"]
     ) -> Float[Array, "*batch joint"]:
-        return self.output(self.mlp(jnp.concatenate([features, continuous], axis=-1)))
+        x = self.mlp(jnp.concatenate([features, continuous], axis=-1))
+        q = self.output(x)
+        return q if self.level is None else self.level(x) + q - q.mean(axis=-1, keepdims=True)
 
     def of(self, features: Features, action: Action) -> Float[Array, "*batch"]:
         return pick(self(features, action.continuous), joint_index(action.discrete, self.counts))
