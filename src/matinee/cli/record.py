@@ -28,7 +28,7 @@ class Options:
     deterministic: bool = True
     """Take the most likely action, or sample one."""
     max_steps: Count = MAX_STEPS
-    """A longer episode is cut off, with a warning."""
+    """A longer episode is cut off."""
     speed: Positive = 1.0
     """How many times faster than the environment's own pace the film runs."""
     fps: Count = FPS
@@ -48,4 +48,4 @@ def main(args: Sequence[str]) -> None:
         raise InputError("Name an agent and a file, as in: matinee record runs/ppo-CartPole-v1-1 clip.gif.")
     saved = SavedAgent.read(Path(agent))
     score = record(Agent._from_saved(saved), file, EnvFlags(**env).environment(saved.env), **options)
-    print(f"Wrote {file}. Return {score}.")
+    print(f"Wrote {file}: {score.lengths.sum():,} steps, with a mean return of {score.mean:.6g}.")

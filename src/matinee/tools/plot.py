@@ -16,6 +16,7 @@ from matinee.tools.statistics import interquartile_mean
 
 POINTS = 60
 
+_MOST_SHARED_POINTS = 500  # each costs a bootstrap
 _AS_TYPED = {"parse_math": False, "usetex": False}
 _X_LABELS = {"steps": "environment steps", "seconds": "seconds of training"}
 
@@ -72,28 +73,21 @@ def _draw(ax: Any, seeds: list[Curve]) -> Any:
     if len(seeds) == 1:
         return ax.plot(*seeds[0], marker=_marker(seeds[0].x))[0]
     first, last = max(seed.x[0] for seed in seeds), min(seed.x[-1] for seed in seeds)
-    x = np.unique(np.linspace(first, last, max(len(seed.x) for seed in seeds) if first <= last else 0))
-    middle = low = high = x
-    if len(x):
-        middle, low, high = interquartile_mean(np.stack([np.interp(x, *seed) for seed in seeds]))
+    x = np.unique(np.concatenate([seed.x[(first <= seed.x) & (seed.x <= last)] for seed in seeds]))
+    x = x[np.linspace(0, len(x) - 1, min(len(x), _MOST_SHARED_POINTS)).astype(int)]
+    middle, low, high = interquartile_mean([np.interp(x, *seed) for seed in seeds]) if len(x) else (x, x, x)
     (line,) = ax.plot(x, middle, marker=_marker(x))
     ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     for seed in seeds:
-        alone = np.union1d(seed.x[seed.x > last], last) if len(x) else seed.x
-        if len(alone) > 2 or not len(x):
-            ax.plot(
-                alone,
-                np.interp(alone, *seed),
-                color=line.get_color(),
-                alpha=0.5,
-                linewidth=0.7,
-                marker=_marker(seed.x),
-            )
+        if not len(x) or seed.x[-1] > 1.1 * last:
+            alone = np.union1d(seed.x[seed.x > last], last) if len(x) else seed.x
+            style = {"color": line.get_color(), "alpha": 0.5, "linewidth": 0.7, "marker": _marker(seed.x)}
+            ax.plot(alone, np.interp(alone, *seed), **style)
     return line
 
 
 def _marker(x: np.ndarray) -> str:
-    return "." if len(x) < 10 else ""
+    return "." if len(x) < 3 else ""
 
 
 def _new_axes() -> Any:

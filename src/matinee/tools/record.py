@@ -1,9 +1,11 @@
 """Filming an agent, on the episodes that `evaluate` meets."""
 
 import contextlib
+import importlib
 import math
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
+from matinee.envs.atari import Atari
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.recipe import Environment
 from matinee.envs.twins import TWINS
@@ -24,7 +27,9 @@ if TYPE_CHECKING:
 MAX_STEPS = 10_000
 FPS = 30
 
+_HEADLESS = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy"}
 _USUAL_RATE = 30  # steps a second, where the environment does not say
+_ATARI_RATE = 60  # frames a second, of which a step is several
 _FASTEST_GIF = 50  # frames a second. Browsers play faster ones slowly
 
 
@@ -44,15 +49,16 @@ def record(
     """Write a GIF or MP4 of the agent on `env`, by default its own, and return the scores of what was filmed.
 
     The film runs at `speed` times the environment's own pace, skipping steps to keep within `fps` frames a
-    second. `width` scales it, in pixels.
+    second. `width` scales it, in pixels. An episode is cut off after `max_steps`.
     """
     path, fps = Path(path), whole_number("fps", fps, 1, 240)
     if not 0.01 <= speed <= 1000:
         raise InputError(f"speed must be a number from 0.01 to 1,000, not {speed!r}.")
     fps = min(fps, _FASTEST_GIF) if path.suffix.lower() == ".gif" else fps
     film = Film(path, None if width is None else whole_number("width", width, 16, 8192))
-    with _drawable(_own_env(agent) if env is None else env) as drawable, film:
-        camera = _Camera(drawable, film, speed * (drawable.metadata.get("render_fps") or _USUAL_RATE), fps)
+    with _drawable(_own_env(agent) if env is None else env) as drawable, film, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "An evaluation episode was cut off")  # as a clip is meant to be
+        camera = _Camera(drawable, film, speed * _steps_per_second(drawable), fps)
         return agent.evaluate(
             episodes, env=camera, seed=seed, deterministic=deterministic, max_steps=max_steps
         )
@@ -115,9 +121,19 @@ def _make(recipe: Environment) -> Any:
         return recipe()
 
 
+def _steps_per_second(env: gymnasium.Env) -> float:
+    layer = env
+    while isinstance(layer, gymnasium.Wrapper):
+        if isinstance(layer, Atari):
+            return _ATARI_RATE / layer._skip
+        layer = layer.env
+    return env.metadata.get("render_fps") or _USUAL_RATE
+
+
 def _frame(env: gymnasium.Env) -> np.ndarray:
     try:
-        with _headless_mujoco(env):
+        with _without_windows():
+            _check_opengl(env)
             frame: Any = np.asarray(env.render())
     except gymnasium.error.DependencyNotInstalled as error:
         raise MissingExtraError("Recording", "video") from error
@@ -129,21 +145,27 @@ def _frame(env: gymnasium.Env) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _headless_mujoco(env: gymnasium.Env) -> Iterator[None]:
-    """Left to itself, Gymnasium's MuJoCo renderer asks for a window even where there is no display."""
-    renderer = getattr(env.unwrapped, "mujoco_renderer", None)
-    if renderer is None or renderer.viewer is not None:
-        yield
-        return
+def _without_windows() -> Iterator[None]:
+    """Left to themselves, MuJoCo and pygame ask for a window even where there is no display."""
     displayed = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    with contextlib.ExitStack() as stack:
-        if not displayed and "MUJOCO_GL" not in os.environ:
-            os.environ["MUJOCO_GL"] = "egl"
-            stack.callback(os.environ.pop, "MUJOCO_GL")
-        try:
-            yield
-        except Exception as error:  # PyOpenGL, GLFW and MuJoCo each fail in ways of their own
-            raise InputError(
-                f"MuJoCo found no OpenGL to draw with ({error}). Without a display, install EGL (on Debian, "
-                "libegl1 and libgl1-mesa-dri), or install OSMesa (libosmesa6) and set MUJOCO_GL=osmesa."
-            ) from error
+    added = {} if displayed else {name: value for name, value in _HEADLESS.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+def _check_opengl(env: gymnasium.Env) -> None:
+    """Before MuJoCo's first frame, as Gymnasium's renderer cannot clean up after failing there."""
+    renderer, backend = getattr(env.unwrapped, "mujoco_renderer", None), os.environ.get("MUJOCO_GL")
+    if renderer is None or renderer.viewer is not None or backend not in ("egl", "osmesa"):
+        return
+    try:
+        importlib.import_module(f"mujoco.{backend}").GLContext(1, 1).free()
+    except Exception as error:  # PyOpenGL and MuJoCo each fail in ways of their own
+        raise InputError(
+            f"MuJoCo cannot draw with {backend} ({error}). Without a display, install EGL (on Debian, "
+            "libegl1 and libgl1-mesa-dri), or install OSMesa (libosmesa6) and set MUJOCO_GL=osmesa."
+        ) from error
