@@ -5,6 +5,8 @@ step j's true successor. A terminated step has no successor value; a truncated o
 array, bootstrap from theirs. No sum crosses the end of an episode. Every cost is linear in time.
 """
 
+import numbers
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -72,14 +74,17 @@ def n_step(
     n: int,
 ) -> Steps:
     """Σ_{k<n} γ^k r_{j+k} + γ^n V(s_{j+n}) − V(s_j), over fewer steps where episode or array ends sooner."""
-    if n < 1:
-        raise ValueError(f"n must be at least 1, not {n}.")
-    # This is Σ_{k<n} γ^k δ_{j+k}: the sum to the episode's end, less the part that starts n steps on.
-    to_end = gae(reward, value, next_value, terminated, truncated, gamma, 1.0)
-    if n >= len(to_end):
-        return to_end
-    steps_left = discounted_sum(jnp.ones_like(to_end), _goes_on(terminated, truncated))
-    return to_end - gamma**n * jnp.where(steps_left > n, jnp.roll(to_end, -n, axis=0), 0)
+    if not isinstance(n, numbers.Integral) or n < 1:
+        raise ValueError(f"n must be a whole number, at least 1, not {n!r}.")
+    delta, decay = td(reward, value, next_value, terminated, gamma), gamma * _goes_on(terminated, truncated)
+    # Σ_{k<n} γ^k δ_{j+k}, by doubling a window. A difference of two long sums would lose its digits.
+    total, weight, width = delta, decay, 1
+    for digit in f"{min(n, len(delta)):b}"[1:]:
+        total, weight = total + weight * _later(total, width), weight * _later(weight, width)
+        if digit == "1":
+            total, weight = delta + decay * _later(total, 1), decay * _later(weight, 1)
+        width = 2 * width + int(digit)
+    return total
 
 
 def vtrace(
@@ -99,8 +104,12 @@ def vtrace(
     delta = td(reward, value, next_value, terminated, gamma)
     discount = gamma * _goes_on(terminated, truncated)
     correction = discounted_sum(rho * delta, discount * c)  # v_j − V(s_j)
-    next_correction = jnp.roll(correction, -1, axis=0).at[-1].set(0)
-    return rho * (delta + discount * next_correction), correction + jnp.asarray(value)
+    return rho * (delta + discount * _later(correction, 1)), correction + jnp.asarray(value)
+
+
+def _later(x: Steps, steps: int) -> Steps:
+    """x_{j+steps}, and 0 past the end."""
+    return jnp.concatenate([x[steps:], jnp.zeros_like(x[:steps])])
 
 
 def _goes_on(terminated: ArrayLike, truncated: ArrayLike) -> Steps:

@@ -5,12 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from matinee.algorithms.on_policy import values
-from matinee.algorithms.policy_gradient import PolicyGradient, Targets
+from matinee.algorithms.on_policy import at_successors, values
+from matinee.algorithms.policy_gradient import Network, PolicyGradient, Targets
 from matinee.algorithms.settings import Count, Fraction
 from matinee.algorithms.signals import (
     ESTIMATORS,
@@ -22,10 +21,9 @@ from matinee.algorithms.signals import (
     minus_baseline,
 )
 from matinee.errors import InputError
-from matinee.networks.on_policy import ActorCriticNetwork, Outputs
-from matinee.packing import Packed
+from matinee.networks.on_policy import Outputs
 from matinee.spaces import Spaces
-from matinee.transition import Transition, where
+from matinee.transition import Transition
 
 One = EstimatorName | Estimator | Callable[..., Any]
 Choice = One | tuple[tuple[One, float], ...]
@@ -36,7 +34,7 @@ class ActorCritic(PolicyGradient):
     """One gradient step for each rollout, with any estimator for the actor and any target for the critic."""
 
     estimator: Choice = "gae"
-    """The signal that weights each action. Python also takes a dict of weights, or a function of Estimates."""
+    """The signal that weights each action. Python also takes a dict of weights, or your own function."""
     gae_lambda: Fraction = 0.9
     """The λ of the gae estimator: from 0, which trusts the critic, to 1, which trusts the rewards."""
     lookahead: Count = 5
@@ -56,45 +54,40 @@ class ActorCritic(PolicyGradient):
     max_episode_steps: Count = 100_000
     """For methods that wait for whole episodes: a longer one is an error."""
 
-    def targets(
-        self, policy: Packed[ActorCriticNetwork], rollout: Transition, now: Outputs, key: PRNGKeyArray
-    ) -> Targets:
-        value, next_value = values(policy, rollout, now)
-        q = now.q(rollout.action)
-        estimates = Estimates(rollout, value, next_value, q, self.gamma, self.gae_lambda, self.lookahead)
-        successors = (
-            policy.net(now.carry, rollout.next_obs, rollout.next_mask) if "q" in self.critics else None
-        )
+    def targets(self, policy: Network, rollout: Transition, now: Outputs, key: PRNGKeyArray) -> Targets:
+        outputs = {"v": values(policy, rollout, now), "q": now.q(rollout.action)}
+        by_critic = {kind: outputs[kind] for kind in self.critics}
+        estimates = Estimates(rollout, self.gamma, self.gae_lambda, self.lookahead, by_critic)
         return Targets(
             self.signal(estimates),
             self.value_target(estimates) if "v" in self.critics else None,
-            self.q_target(rollout, successors, key) if successors else None,
+            self.q_target(policy, rollout, now, key) if "q" in self.critics else None,
         )
 
     def signal(self, estimates: Estimates) -> Steps:
         discount = self.gamma**estimates.rollout.t if self.discount_gradient else 1
         terms = (
-            weight * estimator.signal(estimates) * (discount if estimator.takes_discount else 1)
+            weight * estimator.of(estimates) * (discount if estimator.takes_discount else 1)
             for estimator, weight in self._mix
         )
         return jnp.asarray(sum(terms))
 
     def value_target(self, estimates: Estimates) -> Steps:
-        critics_own = estimates._replace(
+        critics_own = dataclasses.replace(
+            estimates,
             gae_lambda=self.gae_lambda if self.critic_lambda is None else self.critic_lambda,
             lookahead=self.critic_lookahead or self.lookahead,
         )
-        return estimates.value + self._v_critic.signal(critics_own)
+        return estimates.value + self._v_critic.of(critics_own)
 
-    def q_target(self, rollout: Transition, successors: Outputs, key: PRNGKeyArray) -> Steps:
-        if self.q_critic == "q_learning":
-            next_q = successors.best_q()
-        elif self.q_critic == "sarsa":
-            taken = jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), rollout.action)
-            none_taken = rollout.done.at[-1].set(True)
-            next_q = successors.q(where(none_taken, successors.policy.sample(key), taken))
-        else:
-            next_q = successors.expected_q(key)
+    def q_target(self, policy: Network, rollout: Transition, now: Outputs, key: PRNGKeyArray) -> Steps:
+        def read(out: Outputs) -> Array:
+            if self.q_critic == "sarsa":  # where no next action was taken
+                return out.q(out.policy.sample(key))
+            return out.best_q() if self.q_critic == "q_learning" else out.expected_q(key)
+
+        here = now.q(rollout.action) if self.q_critic == "sarsa" else read(now)
+        next_q = at_successors(policy, rollout, now, here, read)
         return rollout.reward + self.gamma * jnp.where(rollout.terminated, 0, next_q)
 
     @property
@@ -136,6 +129,13 @@ class ActorCritic(PolicyGradient):
                 raise InputError(
                     f"estimator={self.estimator!r} has no use for {setting}={getattr(self, setting)!r}: "
                     f"leave {setting} out, or use estimator={instead!r}."
+                )
+        in_use = (self.critic or "td_lambda") if "v" in self.critics else None
+        for setting, critic in ("critic_lambda", "td_lambda"), ("critic_lookahead", "n_step"):
+            if getattr(self, setting) is not None and in_use != critic:
+                raise InputError(
+                    f"Only critic={critic!r} has a use for {setting}: "
+                    f"leave it out, or use that critic with an estimator that needs V, such as 'gae'."
                 )
 
     def fitted_to(self, spaces: Spaces) -> Self:

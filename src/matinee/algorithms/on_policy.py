@@ -1,6 +1,7 @@
 """What the on-policy algorithms share: their network, how they act, and their first look at a rollout."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
@@ -103,7 +104,7 @@ class OnPolicy(Algorithm):
         if not self.critics:
             return super().value(state, carry, obs, mask, action, key)
         if action is None:
-            return out.value if "v" in self.critics else out.expected_q(key)
+            return out.value if "v" in self.critics else out.expected_q(key, pairs=128)
         if "q" not in self.critics:
             raise InputError(f"This {type(self).__name__} has no Q critic: call value without an action.")
         return out.q(action)
@@ -122,17 +123,28 @@ def values(
     value = now.value
     if now.v_head is None:
         return value, value
+    return value, at_successors(policy, rollout, now, value, lambda out: out.value)
+
+
+def at_successors(
+    policy: Packed[ActorCriticNetwork],
+    rollout: Transition,
+    now: Outputs,
+    here: Float[Array, "time env"],
+    read: Callable[[Outputs], Float[Array, "env"]],
+) -> Float[Array, "time env"]:
+    """A number for each step's true successor, given it `here` and a way to `read` it from the network."""
     # A successor is mostly the next row's state. Only the last row and time limits need the network again.
     unknown = (rollout.truncated & rollout.valid).at[-1].set(True)
-    rows = jnp.flatnonzero(unknown.any(axis=1), size=len(value))
+    rows = jnp.flatnonzero(unknown.any(axis=1), size=len(here))
     net = policy.net
 
     def fill(index: Array, next_value: Array) -> Array:
         row = rows[index]
-        carry, obs = jax.tree.map(lambda x: x[row], (now.carry, rollout.next_obs))
-        return next_value.at[row].set(jnp.where(unknown[row], net(carry, obs, None).value, next_value[row]))
+        inputs = jax.tree.map(lambda x: x[row], (now.carry, rollout.next_obs, rollout.next_mask))
+        return next_value.at[row].set(jnp.where(unknown[row], read(net(*inputs)), next_value[row]))
 
-    return value, jax.lax.fori_loop(0, unknown.any(axis=1).sum(), fill, jnp.roll(value, -1, axis=0))
+    return jax.lax.fori_loop(0, unknown.any(axis=1).sum(), fill, jnp.roll(here, -1, axis=0))
 
 
 def explained_variance(value: Array, target: Array, valid: Array) -> Float[Array, ""]:

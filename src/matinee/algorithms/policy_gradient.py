@@ -44,7 +44,7 @@ class PolicyGradient(OnPolicy):
         return OnPolicyState(*self.descend(state.policy, grads, state.optimizer)), metrics
 
     def gradient(self, policy: Network, rollout: Transition, key: PRNGKeyArray) -> tuple[Network, Metrics]:
-        """The gradient of the loss. The actor's part is −Σ ∇ log π Ψ, divided by the number of valid steps."""
+        """The gradient of the loss. The actor's part is −Σ ∇ log π Ψ over the number of valid steps."""
         grads, metrics = jax.grad(self.loss, has_aux=True)(policy, rollout, key)
         return grads, metrics | {"grad_norm": optax.tree.norm(grads)}
 

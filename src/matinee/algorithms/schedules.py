@@ -1,7 +1,7 @@
 """Settings that change as training goes on. They are data, so they can be saved."""
 
 import dataclasses
-import math
+import numbers
 from typing import Any
 
 import jax.numpy as jnp
@@ -20,12 +20,14 @@ class Linear:
     def __post_init__(self) -> None:
         object.__setattr__(self, "steps", whole_number("A schedule's steps", self.steps, 1))
         for name in ("start", "end"):
-            object.__setattr__(self, name, float(getattr(self, name)))
-        if not (0 <= self.start < math.inf and 0 <= self.end < math.inf):
-            raise InputError(f"A schedule's start and end must be finite and at least 0, unlike {self}.")
+            value = getattr(self, name)
+            if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1e38:
+                raise InputError(f"A schedule's {name} must be a finite number, at least 0, not {value!r}.")
+            object.__setattr__(self, name, float(value))
 
     def __call__(self, steps: Any) -> Any:
-        return self.start + (self.end - self.start) * jnp.minimum(steps / self.steps, 1)
+        done = jnp.minimum(steps / self.steps, 1)
+        return (1 - done) * self.start + done * self.end  # in float32, start + (end − start) can miss the end
 
     def __str__(self) -> str:
         return f"linear:{self.start!r}:{self.end!r}:{self.steps}"
@@ -33,8 +35,8 @@ class Linear:
     @staticmethod
     def parse(text: str) -> "Linear":
         try:
-            _, start, end, steps = text.split(":")
-            numbers: list[Any] = [float(start), float(end), float(steps)]
+            start, end, steps = text.removeprefix("linear:").split(":")
+            fields: list[Any] = [float(start), float(end), float(steps)]
         except ValueError:
             raise InputError(f"A schedule is written linear:START:END:STEPS, not {text!r}.") from None
-        return Linear(*numbers)
+        return Linear(*fields)

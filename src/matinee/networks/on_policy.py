@@ -17,8 +17,6 @@ from matinee.transition import Action, Carry, Mask, Obs
 
 First = Bool[Array, "time env"] | None
 
-_EXPECTATION_SAMPLES = 8
-
 
 class Torso(eqx.Module):
     """Encoder, hidden layers, memory."""
@@ -65,14 +63,22 @@ class Outputs(NamedTuple):
         """Q(s, a), or 0 without a Q critic."""
         return self.q_head.of(self.features, action) if self.q_head else jnp.zeros(self.features.shape[:-1])
 
-    def expected_q(self, key: PRNGKeyArray) -> Float[Array, "*batch"]:
-        """E_{a∼π} Q(s, a): an exact sum over the choices, and a mean of samples over the dimensions."""
+    def expected_q(self, key: PRNGKeyArray, pairs: int = 1) -> Float[Array, "*batch"]:
+        """E_{a∼π} Q(s, a): an exact sum over the choices, and a mean of samples over the dimensions.
+
+        The samples come in mirrored `pairs`, which cancels the error of whatever is linear in the action.
+        """
         head = self.q_head
         assert head
         discrete, continuous = self.policy
-        keys = jax.random.split(key, _EXPECTATION_SAMPLES if continuous.mean.size else 1)
-        q = jax.vmap(lambda key: head(self.features, continuous.at(continuous.noise(key))))(keys)
-        return (discrete.joint_probs() * q.mean(axis=0)).sum(axis=-1)
+
+        def mirrored(key: PRNGKeyArray) -> Float[Array, "*batch joint"]:
+            noise = continuous.noise(key)
+            one, other = (head(self.features, continuous.at(side)) for side in (noise, -noise))
+            return (one + other) / 2
+
+        q = mirrored(key) if pairs == 1 else jax.lax.map(mirrored, jax.random.split(key, pairs)).mean(axis=0)
+        return (discrete.joint_probs() * q).sum(axis=-1)
 
     def best_q(self) -> Float[Array, "*batch"]:
         """max_a Q(s, a), over the legal discrete actions."""
