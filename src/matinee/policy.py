@@ -57,7 +57,7 @@ class Policy(abc.ABC):
         return actions, state
 
     def distribution(self, obs: Any, mask: Any = None, *, state: np.ndarray | None = None) -> Any:
-        """Probabilities of discrete actions, or `mean` and `std` of continuous ones, nested like the space."""
+        """Probabilities of discrete actions, `mean` and `std` of continuous ones, nested like the space."""
         return self._inference.distribution(self._read(obs, mask, state=state))
 
     def value(

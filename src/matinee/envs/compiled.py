@@ -72,9 +72,7 @@ class AsGymnasium(gymnasium.Env):
         return state, self._show(state)
 
     def _pure_step(self, state: Any, action: Any, bits: Array, t: Array) -> tuple[Any, Any]:
-        state, reward, terminated = next_state(
-            self.env, state, action, jax.random.fold_in(compiler.as_key(bits), t)
-        )
+        state, reward, terminated = next_state(self.env, state, action, compiler.as_key(bits, minor=t))
         return state, (self._show(state), reward, terminated)
 
     def _show(self, state: Any) -> tuple[Any, dict[str, Any]]:

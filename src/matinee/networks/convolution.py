@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from matinee.errors import InputError
+from matinee.networks.convolve import Filter, convolve
 from matinee.networks.layers import Dense
 
 Convolution = tuple[int, int, int]  # channels, kernel size, stride
@@ -23,6 +24,7 @@ class ConvNet(eqx.Module):
     layers: list[Dense]  # each maps one patch to one pixel
     convolutions: tuple[Convolution, ...] = eqx.field(static=True)
     axes: tuple[int, int] = eqx.field(static=True)
+    white: int = eqx.field(static=True)  # the byte that counts as 1
     size: int = eqx.field(static=True)
 
     def __init__(
@@ -31,6 +33,7 @@ class ConvNet(eqx.Module):
         shape: tuple[int, ...],
         axes: tuple[int, int],
         convolutions: Sequence[Convolution] | None,
+        white: int = 255,
     ) -> None:
         height, width = shape[axes[0]], shape[axes[1]]
         channels = math.prod(shape) // (height * width)
@@ -43,16 +46,15 @@ class ConvNet(eqx.Module):
                 Dense(jax.random.fold_in(key, index), kernel**2 * channels, outputs, gain=2**0.5)
             )
             height, width, channels = (height - kernel) // stride + 1, (width - kernel) // stride + 1, outputs
-        self.axes, self.size = axes, height * width * channels
+        self.axes, self.white, self.size = axes, white, height * width * channels
 
     def __call__(self, images: Shaped[Array, "batch ..."]) -> Float[Array, "batch size"]:
         x = jnp.moveaxis(images, [1 + axis for axis in self.axes], (1, 2))
-        x = x.reshape(*x.shape[:3], -1)
-        x = x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x
-        for layer, (outputs, kernel, stride) in zip(self.layers, self.convolutions, strict=True):
-            weight = layer.weight.reshape(kernel, kernel, -1, outputs)
-            x = jax.lax.conv_general_dilated(
-                x, weight, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
-            )
-            x = jax.nn.relu(x + jnp.reshape(layer.bias, (1, 1, 1, -1)))  # type: ignore[arg-type]
-        return x.reshape(len(x), self.size)
+        filters = [
+            Filter(layer.weight.reshape(kernel, kernel, -1, outputs), jnp.asarray(layer.bias))
+            for layer, (outputs, kernel, _) in zip(self.layers, self.convolutions, strict=True)
+        ]
+        if x.dtype == jnp.uint8:  # scaling the filter, not the images, lets them stay bytes for longer
+            filters[0] = filters[0]._replace(weight=filters[0].weight / self.white)
+        strides = tuple(stride for *_, stride in self.convolutions)
+        return convolve(strides, filters, x.reshape(*x.shape[:3], -1)).reshape(len(x), self.size)

@@ -73,7 +73,8 @@ class Encoder(eqx.Module):
 
 def _encoder(key: PRNGKeyArray, index: int, part: Part, architecture: Architecture) -> eqx.Module:
     if axes := image_axes(part):
-        return ConvNet(jax.random.fold_in(key, index), part.shape, axes, architecture.convolutions)
+        white = max(int(part.space.high.max()), 1) if part.space.dtype == np.uint8 else 1
+        return ConvNet(jax.random.fold_in(key, index), part.shape, axes, architecture.convolutions, white)
     if part.is_box or isinstance(part.space, gymnasium.spaces.MultiBinary):
         return _Flatten(part.size)
     return _OneHot(tuple(part.counts.ravel().tolist()), tuple(part.start.ravel().tolist()))
