@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxlib import xla_client
 from jaxtyping import Array, PRNGKeyArray, UInt32
@@ -61,6 +62,14 @@ def entropy(seed: int, stream: Stream, *place: int) -> UInt32[np.ndarray, "2"]:
     return np.random.SeedSequence(seed, spawn_key=(stream, *place)).generate_state(2)
 
 
-def as_key(bits: UInt32[Array | np.ndarray, "2"]) -> PRNGKeyArray:
-    """A Philox key. JAX's default, Threefry, runs as a loop on the CPU and adds 30 µs to every action."""
-    return jax.random.wrap_key_data(bits, impl="philox4x32")
+def as_key(bits: UInt32[Array | np.ndarray, "2"], major: Any = 0, minor: Any = 0) -> PRNGKeyArray:
+    """The Philox key that lies at (`major`, `minor`) from `bits`, such as at (iteration, step).
+
+    JAX's default generator runs as a loop on the CPU, and adds 30 µs to every action. And as neighbouring
+    Philox keys give independent streams (Salmon et al. 2011), an addition does the work of `fold_in`.
+    """
+    first, (major, minor) = (
+        np.array([True, False]),
+        (jnp.asarray(x).astype(jnp.uint32) for x in (major, minor)),
+    )
+    return jax.random.wrap_key_data(bits + jnp.where(first, major, minor), impl="philox4x32")

@@ -64,9 +64,11 @@ class SAC(OffPolicy):
     def act(
         self, policy: Any, carry: Carry, obs: Obs, mask: Mask, key: PRNGKeyArray, deterministic: bool
     ) -> tuple[Action, Carry, Any]:
-        pi, (action_key, entropy_key) = policy.net(obs, mask), jax.random.split(key)
-        extras = {"entropy": _entropy(pi, pi.continuous.noise(entropy_key))} if self.n_steps > 1 else {}
-        return pi.mode() if deterministic else pi.sample(action_key), carry, extras
+        pi, extras = policy.net(obs, mask), {}
+        if self.n_steps > 1:  # for the entropy bonuses on the way
+            key, entropy_key = jax.random.split(key)
+            extras["entropy"] = _entropy(pi, pi.continuous.noise(entropy_key))
+        return pi.mode() if deterministic else pi.sample(key), carry, extras
 
     def distribution(self, policy: Any, carry: Carry, obs: Obs, mask: Mask) -> Distribution:
         return policy.net(obs, mask)

@@ -170,7 +170,7 @@ def _learn(
     policy = state.weights.learner.policy
     state = _caught_up(program, state, board)._replace(steps=steps)
     algorithm: Any = program.algorithm.at(steps)
-    key = program.keys(state)[1]
+    key = program.update_key(state)
     state, sums, rollout = program.observe(state, sums, transitions(program, recording))
     latest, normalizer = state.weights
     grads, metrics = algorithm.gradient(policy, normalizer.apply(rollout), key)

@@ -120,12 +120,8 @@ def rollout_length(program: Program, env: CompiledEnv) -> int:
     return program.rollout_steps + min(env.max_episode_steps, program.longest_episode) - 1
 
 
-def _key(bits: Array, episode: Array, t: Array | int) -> Array:
-    return jax.random.fold_in(jax.random.fold_in(compiler.as_key(bits), episode), t)
-
-
 def _begin(program: Program, env: CompiledEnv, bits: Array, episode: Array) -> Envs:
-    state = jax.vmap(lambda bits, episode: first_state(env, _key(bits, episode, 0)))(bits, episode)
+    state = jax.vmap(lambda bits, episode: first_state(env, compiler.as_key(bits, episode)))(bits, episode)
     return Envs(
         state, jnp.zeros_like(episode), episode, bits, jnp.zeros((len(bits), program.carry_size), jnp.float32)
     )
@@ -157,7 +153,7 @@ def collect(program: Program, env: CompiledEnv, acting: Acting, envs: Envs) -> t
     def step_one(state: Any, parts: list[Array], *place: Array) -> tuple[Any, Array, Array]:
         dtypes = (jax.dtypes.canonicalize_dtype(part.space.dtype) for part in actions.parts)
         return next_state(
-            env, state, actions.treedef.unflatten(map(jnp.asarray, parts, dtypes)), _key(*place)
+            env, state, actions.treedef.unflatten(map(jnp.asarray, parts, dtypes)), compiler.as_key(*place)
         )
 
     def step(envs: Envs, index: Array) -> tuple[Envs, Transition]:

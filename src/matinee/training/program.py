@@ -92,17 +92,17 @@ class Program:
         return State(weights, Running.start(self.copies), bits, *counters)  # type: ignore[arg-type]
 
     def acting(self, state: State) -> Acting:
-        bits = jax.random.key_data(self.keys(state)[0])
+        bits = jax.random.key_data(compiler.as_key(state.bits, state.iteration))
         at_random = (state.steps < state.random_until).astype(jnp.float32)
         return Acting(state.weights.learner.policy, state.weights.normalizer, bits, at_random)
 
-    def keys(self, state: State) -> PRNGKeyArray:
-        """This iteration's two keys: for acting, and for updating."""
-        return jax.random.split(jax.random.fold_in(compiler.as_key(state.bits), state.iteration))
+    def update_key(self, state: State, index: Any = 0) -> PRNGKeyArray:
+        """An iteration's keys are numbered upwards from 0 for acting, and downwards from −1 for updating."""
+        return compiler.as_key(state.bits, state.iteration, -1 - index)
 
     def choose(self, acting: Acting, carry: Carry, obs: Obs, mask: Mask, t: Array, index: Array) -> Chosen:
         """What every copy does at step `index` of a rollout."""
-        key = jax.random.fold_in(compiler.as_key(acting.bits), index)
+        key = compiler.as_key(acting.bits, minor=index)
         carry = where(t == 0, jnp.zeros_like(carry), carry)
         action, carry, extras = self.algorithm.act(
             acting.policy, carry, acting.normalizer.standardize(obs), mask, key, False
@@ -115,7 +115,7 @@ class Program:
         self, state: State, replay: Replay | None, sums: Sums, rollout: Transition
     ) -> tuple[State, Replay | None, Sums]:
         """Store one raw `[time, env]` rollout, and learn."""
-        algorithm, key = self.algorithm.at(state.steps), self.keys(state)[1]
+        algorithm, key = self.algorithm.at(state.steps), functools.partial(self.update_key, state)
         state, sums, rollout = self.observe(state, sums, rollout)
         learner, normalizer = state.weights
 
@@ -124,13 +124,12 @@ class Program:
             return learner, self.tally.add_metrics(sums, metrics)
 
         if replay is None:
-            learner, sums = update(learner, sums, rollout, key)
+            learner, sums = update(learner, sums, rollout, key())
         else:
             filled = replay = self.ring.add(replay, rollout)
 
             def replay_once(index: Array, carried: tuple[Any, Sums]) -> tuple[Any, Sums]:
-                sample_key, update_key = jax.random.split(jax.random.fold_in(key, index))
-                return update(*carried, self.ring.sample(filled, sample_key), update_key)
+                return update(*carried, self.ring.sample(filled, key(2 * index)), key(2 * index + 1))
 
             wanted = self.ring.algorithm.gradient_steps
             updates = (rollout.valid.sum() if wanted == -1 else wanted) * (state.steps > state.updates_from)
@@ -198,7 +197,9 @@ class Program:
         )
 
     def _uniform(self, key: PRNGKeyArray, like: Action, mask: Mask) -> Action:
-        choice_key, dim_key = jax.random.split(key)
+        choice_key, dim_key = (
+            jax.random.split(key) if like.discrete.size and like.continuous.size else (key, key)
+        )
         logits = jnp.zeros((len(like.discrete), *self.spaces.masks.options.shape))
         discrete = Categorical(logits, self.spaces.actions.counts, mask).sample(choice_key)
         return Action(discrete, jax.random.uniform(dim_key, like.continuous.shape, jnp.float32, -1, 1))
