@@ -31,6 +31,7 @@ class Located(gymnasium.Wrapper):
 def main():
     assert [name for name, link in psutil.net_if_stats().items() if link.isup] == ["lo"]
     assert os.environ["RAY_USAGE_STATS_REPORT_URL"] == ""
+    import ray
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
@@ -40,6 +41,7 @@ def main():
         Path("located.py").write_text(ENVIRONMENT)
         found = train(cluster, second)
     finally:
+        ray.shutdown()
         cluster.shutdown()
     Path(sys.argv[1]).write_text(json.dumps(found))
 

@@ -1,4 +1,4 @@
-"""A real cluster of two nodes. Left to its defaults Ray contacts outside addresses, so it starts only here."""
+"""A real cluster of two nodes. By default Ray contacts outside addresses, so it starts only here."""
 
 import json
 import os
