@@ -313,7 +313,7 @@ class Agent(Policy):
             self._frozen = self.steps, Inference(self._program, weights)
         return self._frozen[1]
 
-    def _follow(self, plan: Plan, callback: Callback | None, progress: bool) -> None:
+    def _follow(self, plan: Plan, callback: Callback | None, progress: bool | str) -> None:
         source, run = self._open_source(), self._run
         wanted, borrows = (
             plan.eval_every or plan.target_return is not None,
@@ -362,7 +362,9 @@ def resume(
             seed=saved.seed,
             n_envs=saved.settings.get("n_envs"),
             workers=saved.workers if workers is None else workers,
-            eval_env=recipe_of(saved.eval_env) if eval_env is None and saved.eval_env else eval_env,
+            eval_env=recipe_of(saved.eval_env, "evaluation environment")
+            if eval_env is None and saved.eval_env
+            else eval_env,
             ray=ray,
         )
         on_failure.callback(agent.close)

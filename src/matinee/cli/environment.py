@@ -9,6 +9,7 @@ from matinee.cli.flags import POSITIONAL, keywords
 from matinee.envs.recipe import Environment
 from matinee.errors import InputError
 from matinee.runs.agent_file import recipe_of
+from matinee.runs.settings_file import RunSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,8 +40,7 @@ class EnvFlags:
                     )
                 kwargs = saved["kwargs"] | kwargs
             if name is None:
-                by_id = saved["by_id"] or bool(saved["wrappers"])
-                name = recipe_of(saved | {"wrappers": [], "kwargs": {}, "by_id": by_id}).name
+                name = _plain_id(saved, "environment")
         if name is None:
             raise InputError("Name an environment, as in: matinee train ppo CartPole-v1.")
         if lost := [key for key, value in kwargs.items() if "<code>" in repr(value)]:
@@ -55,15 +55,21 @@ class TrainingEnvFlags(EnvFlags):
     eval_env_kwargs: tuple[str, ...] = ()
     """Keyword arguments for evaluation. Without --eval-env, they go on top of --env-kwargs."""
 
-    def eval_environment(self, env: Environment, saved: dict[str, Any] | None) -> Environment | None:
-        if saved and not self.eval_env and saved["name"] == env.name:
-            name: str | None = env.name
-        elif self.eval_env or saved:
-            name = self.eval_env
-        elif self.eval_env_kwargs:
+    def eval_environment(self, env: Environment, run: RunSettings | None) -> Environment | None:
+        name, saved = self.eval_env, run.eval_env if run else None
+        if name is None and run and saved:
+            is_trainings = run.env and saved["name"] == run.env["name"]
+            name = env.name if is_trainings else _plain_id(saved, "evaluation environment")
+        elif name is None and self.eval_env_kwargs:
             name, saved = env.name, env.to_json()
-        else:
+        if name is None:
             return None
         return EnvFlags(
             env=name, env_kwargs=self.eval_env_kwargs, wrappers=self.wrappers, frame_stack=env.frame_stack
         ).environment(saved)
+
+
+def _plain_id(saved: dict[str, Any], role: str) -> str:
+    """The name of what was inside any wrappers, if a file may name that."""
+    by_id = saved["by_id"] or bool(saved["wrappers"])
+    return recipe_of(saved | {"wrappers": [], "kwargs": {}, "by_id": by_id}, role).name

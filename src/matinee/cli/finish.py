@@ -36,7 +36,7 @@ def finish(
     plan: Plan,
     options: RunFlags,
     envs: tuple[Environment, Environment | None],
-    progress: bool = True,
+    progress: bool | str = True,
 ) -> dict[str, Any]:
     run = agent._run
     assert run.folder

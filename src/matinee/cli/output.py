@@ -12,8 +12,8 @@ from typing import Any
 @contextlib.contextmanager
 def result_only(as_json: bool) -> Iterator[Callable[[dict[str, Any], str], None]]:
     """Gives a function that prints a result, as data or text. With JSON, all else goes to stderr."""
-    stdout = sys.stdout
-    if as_json and stdout is sys.__stdout__:
+    stdout: Any = sys.stdout
+    if as_json and sys.stdout is sys.__stdout__:
         # For good, as simulators and workers write to the descriptor itself, some as the process ends.
         stdout.flush()
         stdout = os.fdopen(os.dup(1), "w")

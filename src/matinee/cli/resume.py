@@ -35,7 +35,7 @@ def main(args: Sequence[str]) -> None:
     plan = dataclasses.replace(saved.plan, **{"time_limit": None} | planned)
     with result_only(options.json) as show:
         env = envs.environment(saved.env, same=True)
-        eval_env = envs.eval_environment(env, saved.eval_env)
+        eval_env = envs.eval_environment(env, saved)
         with resume(options.dir, env, eval_env=eval_env, workers=options.workers, ray=options.ray) as agent:
             if plan.steps < min(agent.steps, saved.plan.steps):
                 raise InputError(f"--steps is the run's total, and it already has {agent.steps:,}.")

@@ -7,6 +7,7 @@ import inspect
 import itertools
 import json
 import re
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,7 +71,7 @@ def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
 
     with result_only(options.json) as show:
         env = envs.environment(saved.env if saved else None)
-        eval_env = envs.eval_environment(env, saved.eval_env if saved else None)
+        eval_env = envs.eval_environment(env, saved)
         learn = functools.partial(finish, plan=plan, options=options, envs=(env, eval_env))
         with _run_folder(options.out, f"{name}-{env.name.rpartition(':')[2]}") as out:
             shared: dict[str, Any] = {"seed": options.seed, "n_envs": changes.get("n_envs"), "out": out}
@@ -84,10 +85,13 @@ def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
             def learn_one(agent: matinee.Agent, _steps: int) -> None:
                 if options.start_from:
                     agent._start_from(options.start_from)
-                learn(agent, progress=False)
+                learn(agent, progress=f"seed {agent.seed}")
 
+            began = time.perf_counter()
             matinee.train_seeds(algorithm, env, plan.steps, seeds=options.seeds, learn=learn_one, **shared)
-            show(*_summary(out, range(options.seed, options.seed + options.seeds)))
+            show(
+                *_summary(out, range(options.seed, options.seed + options.seeds), time.perf_counter() - began)
+            )
 
 
 @contextlib.contextmanager
@@ -110,17 +114,17 @@ def _run_folder(chosen: str | None, label: str) -> Iterator[Path]:
         remove_if_unused(out.parent)
 
 
-def _summary(out: Path, seeds: range) -> tuple[dict[str, Any], str]:
+def _summary(out: Path, seeds: range, seconds: float) -> tuple[dict[str, Any], str]:
     from matinee.tools.statistics import interquartile_mean
 
     runs = [{"seed": seed} | json.loads((out / f"seed-{seed}" / RESULT).read_bytes()) for seed in seeds]
     mean, low, high = map(float, interquartile_mean([run["eval_return"] for run in runs]))
-    steps, seconds = sum(run["steps"] for run in runs), sum(run["seconds"] for run in runs)
+    steps = sum(run["steps"] for run in runs)
     reached = [run["reached_target"] for run in runs]
     data = {
         "steps": steps,
         "seconds": seconds,
-        "steps_per_second": steps / seconds if seconds else 0.0,
+        "steps_per_second": steps / seconds,
         "eval_return": mean,
         "eval_interval": [low, high],
         "reached_target": None if None in reached else all(reached),

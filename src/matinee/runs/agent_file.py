@@ -75,15 +75,15 @@ class SavedAgent(NamedTuple):
         return SavedAgent(saved, spaces, weights, steps, seed, env)
 
 
-def recipe_of(env: dict[str, Any]) -> Environment:
+def recipe_of(env: dict[str, Any], role: str = "environment") -> Environment:
     """The environment that a file describes, if making it runs no code that the file names."""
     if env["wrappers"] or (recipe := Environment.from_json(env)) is None:
         if env["by_id"] and not env["wrappers"] and ":" not in env["name"]:
             find_env(env["name"])  # suggests the nearest id
         wrapped = f" wrapped in {', '.join(env['wrappers'])}" if env["wrappers"] else ""
         raise InputError(
-            f"The environment was {env['name']!r}{wrapped}, and Matinee runs no code that a file names: "
-            "give the environment again."
+            f"The {role} was {env['name']!r}{wrapped}, and Matinee runs no code that a file names: "
+            f"give the {role} again."
         )
     return recipe
 

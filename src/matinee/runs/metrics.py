@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import os
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -57,18 +58,29 @@ def import_tensorboard() -> Any:
 
 
 class Board:
-    """TensorBoard's events. It hides those after `steps` that an earlier process wrote."""
+    """TensorBoard's events, one for each row. `SummaryWriter` would add a thread, which hides a full disk."""
 
     def __init__(self, folder: Path, steps: int) -> None:
-        suffix = f".{len(list(folder.glob('events.*'))):06}"  # in order, even within one second
-        self._writer: Any = import_tensorboard().SummaryWriter(
-            str(folder), purge_step=steps + 1, flush_secs=5, filename_suffix=suffix
-        )
+        self._folder, tensorboard = folder, import_tensorboard()
+        self._proto = proto = tensorboard.proto.event_pb2
+        with writing(folder):
+            folder.mkdir(exist_ok=True)
+            suffix = f".{len(list(folder.iterdir())):06}"  # in order, even within one second
+            self._writer = tensorboard.event_file_writer.EventsWriter(str(folder / "events"), suffix)
+        # This hides what an earlier process wrote after `steps`.
+        self._write(step=steps + 1, session_log={"status": proto.SessionLog.START})
 
     def append(self, metrics: Mapping[str, float]) -> None:
-        for name, value in metrics.items():
-            if name != "steps" and not math.isnan(value):
-                self._writer.add_scalar(name, value, metrics["steps"])
+        values = [
+            {"tag": k, "simple_value": x} for k, x in metrics.items() if k != "steps" and not math.isnan(x)
+        ]
+        self._write(step=metrics["steps"], summary={"value": values})
 
     def close(self) -> None:
-        self._writer.close()
+        with writing(self._folder):
+            self._writer.close()
+
+    def _write(self, **fields: Any) -> None:
+        with writing(self._folder):
+            self._writer.write_event(self._proto.Event(wall_time=time.time(), **fields))
+            self._writer.flush()

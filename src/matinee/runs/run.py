@@ -51,11 +51,11 @@ class Run:
         self.folder: Folder | None = None
         self.checkpoints: Checkpoints | None = None
         self.journal: Journal | None = None
+        self.how_to_resume = ""
         self._csv: metrics.MetricsFile | None = None
 
     def keep_in(self, folder: Folder) -> None:
         self.folder, self.checkpoints = folder, Checkpoints(folder.path / "checkpoints")
-        self.how_to_resume = f"matinee.resume({folder.shown!r}).learn()"
 
     def attach(self, trainer: Trainer) -> None:
         """Begin to note what a checkpoint of this trainer needs."""
@@ -97,13 +97,15 @@ class Run:
             metrics.import_tensorboard()
         if self.folder:
             self.folder.check_held()
-            describe().write(self.folder.path / settings_file.NAME)
+            (described := describe()).write(self.folder.path / settings_file.NAME)
+            again = "".join(f", {name}=..." for name in described.what_is_code())
+            self.how_to_resume = self.how_to_resume or f"matinee.resume({self.folder.shown!r}{again}).learn()"
         self.plan = plan
 
     def learn(
-        self, learner: Learner, callback: Callable[[dict[str, float]], Any] | None, progress: bool
+        self, learner: Learner, callback: Callable[[dict[str, float]], Any] | None, progress: bool | str
     ) -> None:
-        """Follow the plan."""
+        """Follow the plan. Text as `progress` is a label for its lines."""
         trainer, plan, now = learner.trainer, self.plan, time.perf_counter()
         self._origin, deadline = now - self.seconds, now + (plan.time_limit or math.inf)
         with contextlib.ExitStack() as stack:
@@ -112,7 +114,9 @@ class Run:
             stack.enter_context(trainer.learning(plan.steps))
             stack.callback(self._read_clock)
             logs = stack.enter_context(self._recording(learner)) if self.folder else []
-            bar = stack.enter_context(Progress(trainer.steps, plan.steps, self.history)) if progress else None
+            bar, label = None, progress if isinstance(progress, str) else ""
+            if progress:
+                bar = stack.enter_context(Progress(trainer.steps, plan.steps, self.history, label))
             stack.enter_context(trainer.learning(plan.steps))
             go_on = True
             while go_on and self.reported < plan.steps and not self.referee.reached(plan.target_return):

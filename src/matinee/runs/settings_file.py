@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import tomli_w
 
 from matinee.algorithms import settings
+from matinee.algorithms.catalogue import algorithm_class
 from matinee.algorithms.settings import Count, Range
 from matinee.errors import FileError, InputError, unknown
 from matinee.runs.plan import Plan
@@ -49,6 +50,12 @@ class RunSettings:
 
     def __post_init__(self) -> None:
         settings.check(self, hashable=False)
+
+    def what_is_code(self) -> list[str]:
+        """Which of `env`, `eval_env` and `algorithm` must be given again."""
+        envs = [name for name in ("env", "eval_env") if (env := getattr(self, name)) and not env["by_id"]]
+        is_code = self.algorithm.startswith("custom:") or settings.CODE in repr(self.settings)
+        return envs + ["algorithm"] * is_code
 
     def write(self, path: Path) -> None:
         data = dataclasses.asdict(self)
@@ -95,6 +102,14 @@ def _from_data(data: dict[str, Any]) -> RunSettings:
         raise InputError(
             f"It has format version {version!r}, but this Matinee reads {VERSION}: upgrade Matinee."
         )
+    if isinstance(name := data.get("algorithm"), str) and not name.startswith("custom:"):
+        kind = algorithm_class(name)
+        if misplaced := data.keys() & settings.hints(kind).keys():
+            raise InputError(f"{min(misplaced)} belongs under [settings].")
+        if isinstance(data.get("settings"), dict):
+            if misplaced := data["settings"].keys() & {"seed", "workers", "env", *settings.hints(Plan)}:
+                raise InputError(f"{min(misplaced)} belongs at the top, above every [table].")
+            settings.check_names(kind, data["settings"])
     plan = {key: data.pop(key) for key in settings.hints(Plan) if key in data}
     _check_keys(
         data, [*settings.hints(RunSettings).keys() - {"plan"}, *settings.hints(Plan), "version"], "algorithm"

@@ -10,7 +10,16 @@ from matinee.spaces import Spaces
 from matinee.training.program import Program, Weights
 
 # With another value, the same weights would be another policy.
-_MUST_AGREE = ("activation", "normalize_observations", "memory", "shared_torso", "critic_keys", "hidden")
+_MUST_AGREE = (
+    "activation",
+    "normalize_observations",
+    "memory",
+    "shared_torso",
+    "critic_keys",
+    "hidden",
+    "convolutions",
+    "network",
+)
 
 
 def warm_weights(path: Path, program: Program, seed: int) -> Weights:
@@ -19,15 +28,16 @@ def warm_weights(path: Path, program: Program, seed: int) -> Weights:
     header, saved = tensor_file.read(path, "agent", agent_file.VERSION)
     named, ours = to_named(program.fresh_weights(seed)), settings.to_data(program.algorithm)
     try:
+        if ("buffer_size" in header["settings"]) != ("buffer_size" in ours):
+            raise Mismatch("on-policy and off-policy algorithms have networks of another kind")
         for name in _MUST_AGREE:
             if name in ours and header["settings"].get(name, ours[name]) != ours[name]:
                 raise Mismatch(f"it has {name}={header['settings'][name]!r}, not {ours[name]!r}")
         if _form(Spaces.from_json(header["spaces"])) != _form(program.spaces):
             raise Mismatch("its observations or actions have other shapes")
         taken = {n: saved[n] for n in named if n in saved and "optimizer" not in n and n != "learner.updates"}
-        policy = {name for name in (*named, *saved) if name.startswith("learner.policy")}
-        if policy and not policy & taken.keys():
-            raise Mismatch(f"it is a {header['algorithm']} agent, whose networks are of another kind")
+        if not any(name.startswith("learner.policy") for name in taken):
+            raise Mismatch("its policy is a network of another kind")
         return from_named(program.weight_shapes, named | taken)
     except Mismatch as error:
         raise FileError(f"Cannot start from {str(path)!r}: {error}.") from None

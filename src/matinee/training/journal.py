@@ -12,9 +12,10 @@ import jax
 import numpy as np
 
 from matinee import compiler
+from matinee.envs.copies import Episode
 from matinee.envs.rows import EPISODE, T, row_layout
 from matinee.training.compiled import CompiledTrainer
-from matinee.training.trainer import GymnasiumTrainer, Trainer
+from matinee.training.trainer import GymnasiumTrainer, Trainer, info_means
 
 Arrays = dict[str, np.ndarray]
 
@@ -52,13 +53,20 @@ class Journal:
 
     def save(self) -> tuple[dict[str, Any], Arrays]:
         changes = [[when - self._steps, name, value] for when, name, value in self.changes]
-        return {"changes": changes, "lost": sorted(self._lost)}, self._save_place()
+        return {
+            "kind": type(self).__name__,
+            "changes": changes,
+            "lost": sorted(self._lost),
+        }, self._save_place()
 
     def restore(self, data: dict[str, Any], arrays: Arrays) -> None:
         """Onto a trainer that has not stepped yet."""
         self.changes, self._lost = [Change(*change) for change in data["changes"]], set(data["lost"])
         self._pending = list(self.changes)
-        self._restore_place(arrays)
+        if data["kind"] == type(self).__name__:  # A3C and IMPALA are synchronous if they have one worker
+            self._restore_place(arrays)
+        else:
+            _tell_of_new_episodes("its environments are stepped in another way now")
         self._apply_changes(math.inf)
         if self._lost:
             lost = " and ".join(sorted(self._lost))
@@ -129,12 +137,24 @@ class GymnasiumJournal(Journal):
         self._rollout_steps, self._trim_at = collector.rows.steps, 0
         trainer.after_iteration = self._note_iteration
 
+    def save(self) -> tuple[dict[str, Any], Arrays]:
+        data, arrays = super().save()
+        return data | {"infos": [info_means([episode]) for episode in self.trainer.ended]}, arrays
+
+    def restore(self, data: dict[str, Any], arrays: Arrays) -> None:
+        super().restore(data, arrays)
+        infos = (
+            {name.removeprefix("info/"): x for name, x in info.items()} for info in data.get("infos", ())
+        )
+        self.trainer.ended = [Episode(0, 0, 0, info) for info in infos]
+
     def _note_iteration(self) -> None:
         """In bytes, which take a few tenths of a microsecond: SAC comes here after every step."""
         row = self._collector.last_row
         self._row = [array[row].tobytes() for array in self._arrays]
         for actions, part in zip(self._actions, self._parts, strict=True):
             actions += part.tobytes()
+        self.trainer.ended += self._collector.copies.finished()
         self._steps += self._rollout_steps
         if self._steps >= self._trim_at:
             self._trim()

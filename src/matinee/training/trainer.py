@@ -82,6 +82,7 @@ class GymnasiumTrainer(Trainer):
         super().__init__(program, state)
         self.collector = Collector(program, copies)
         self.after_iteration: Callable[[], None] | None = None  # see `GymnasiumJournal`
+        self.ended: list[Episode] = []  # taken from the copies, but not yet reported
         self._learn = program.compiled(learn, donate_argnums=(0, 1, 2))
 
     def advance(self, until: int, seconds: float) -> None:
@@ -99,7 +100,8 @@ class GymnasiumTrainer(Trainer):
                     self.after_iteration()
 
     def report(self) -> dict[str, float]:
-        return super().report() | info_means(self.collector.copies.finished())
+        ended, self.ended = self.ended + self.collector.copies.finished(), []
+        return super().report() | info_means(ended)
 
     def call_env(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         return self.collector.copies.call(name, *args, **kwargs)
