@@ -149,6 +149,12 @@ def test_a_wrong_translation_is_caught_and_nothing_is_written(actions, tmp_path,
     assert not list(tmp_path.iterdir())
 
 
+def test_rounding_far_out_on_a_half_open_range_is_not_taken_for_a_mistake(tmp_path):
+    agent = opinionated(SAC(hidden=(8,)), Still(VECTOR, Box(0, np.inf, (32,))))
+    agent._weights = agent._weights._replace(learner=jax.tree.map(lambda x: 5 * x, agent._weights.learner))
+    assert exported(agent, tmp_path).run(None, named("obs", samples(VECTOR, 32)))[0].max() > 1e5
+
+
 def test_a_primitive_that_is_lacking_is_named(tmp_path):
     agent = opinionated(PPO(network=lambda *_: eqx.nn.Lambda(jnp.sort)), Still(VECTOR, TORQUE))
     with pytest.raises(InputError, match="'sort'"):

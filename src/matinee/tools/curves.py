@@ -63,7 +63,7 @@ def _averaged(metrics: Metrics, metric: str, x_name: str, points: int) -> Curve:
     weights = metrics["episodes"] if metric in ("episode_return", "episode_length") else np.ones(len(y))
     x, y, weights = (column[np.isfinite(y)] for column in (x, y, weights))
     stretch = np.searchsorted(np.linspace(x.min(), x.max(), points + 1)[1:-1], x)
-    total, x_sum, y_sum = (np.bincount(stretch, weights * column) for column in (1, x, y))
+    total, x_sum, y_sum = (np.bincount(stretch, column) for column in (weights, weights * x, weights * y))
     filled = total > 0
     return Curve(x_sum[filled] / total[filled], y_sum[filled] / total[filled])
 

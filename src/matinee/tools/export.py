@@ -31,7 +31,7 @@ _NEUTRAL_WRAPPERS = {
 }
 
 _PROBES = 32
-_TOLERANCE = 1e-3  # of an action's scale. Rounding gives about 1e-6
+_TOLERANCE = 1e-3  # far above rounding, and far below a mistake
 
 
 class WrappersLeftOut(UserWarning):
@@ -134,22 +134,25 @@ def _check(actor: _Actor, session: Any) -> None:
     for rows in (slice(None), slice(1)):
         results = session.run(None, {name: x[rows] for name, x in feed.items()})
         for name, ours, theirs in zip(actor.outputs, expected, results, strict=True):
-            wrong = ~(abs(theirs - ours[rows].astype(float)) <= _TOLERANCE * _scale(actor, name, ours))
+            wrong = ~_agree(actor, name, ours[rows], theirs)
             # Rounding can tip a whole number over, or a tie between two options, but hardly twice.
             excused = int(theirs.dtype.kind != "f")
-            if theirs.shape != ours[rows].shape or wrong.reshape(len(wrong), -1).any(axis=1).sum() > excused:
+            if wrong.reshape(len(wrong), -1).any(axis=1).sum() > excused:
                 raise InputError(
                     f"Nothing was written, because the ONNX model's {name!r} is {theirs[wrong][0]} "
                     f"where the agent's is {ours[rows][wrong][0]}."
                 )
 
 
-def _scale(actor: _Actor, name: str, values: np.ndarray) -> Any:
-    part = actor.actions.get(name)
-    if part and not part.is_box:
-        return 0
-    width = np.inf if part is None else part.space.high.astype(float) - part.space.low
-    return np.where(width < 1e30, width / 2, np.maximum(1, abs(values).max(axis=0)))
+def _agree(actor: _Actor, name: str, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Entry by entry. Continuous actions are compared where their bounds are ±1, whatever their units."""
+    if (part := actor.actions.get(name)) is None:
+        return np.isclose(theirs, ours, _TOLERANCE, _TOLERANCE)
+    if not part.is_box:
+        return theirs == ours
+    bounds, squashed = actor.program.spaces.actions._ranges[part.path], actor.program.algorithm.squashed
+    unitless = [bounds.from_env(x.astype(float), squashed) for x in (theirs, ours)]
+    return np.isclose(unitless[0], unitless[1], _TOLERANCE, _TOLERANCE) | np.isclose(theirs, ours, 1e-6, 0)
 
 
 def _probes(actor: _Actor) -> dict[str, np.ndarray]:
@@ -160,6 +163,7 @@ def _probes(actor: _Actor) -> dict[str, np.ndarray]:
     feed = {}
     for name, part in actor.seen.items():
         shape = (_PROBES, *part.shape)
+        x: np.ndarray
         if not part.is_box:
             x = part.start + random.integers(part.counts, size=shape)
         elif seen := moments[part.path]:
