@@ -181,7 +181,7 @@ WORKLOADS = {
     ),
     "a3c-lunarlander": Workload(
         "A3C, LunarLander-v3, n = 5, 2 workers",
-        "A3C", "LunarLander-v3", 2, A2C,
+        "A3C", "LunarLander-v3", 1, A2C,  # n_envs is for each worker: one copy, as in PFRL
         targets=[(1.8, [ONE_WORKER]), (4, [PFRL])], workers=2,
     ),
     "workers-busy": Workload(

@@ -15,8 +15,8 @@ PACKAGES = ["matinee", "jax", "gymnasium"]
 
 def time_agent(job: SimpleNamespace, algorithm: Any, env: Any) -> None:
     workers = job.variant.get("workers", job.workers)
-    n_envs = workers if job.algorithm == "A3C" else job.n_envs  # one copy a worker, as in PFRL
-    with matinee.Agent(algorithm, env, seed=0, n_envs=n_envs, workers=workers) as agent:
+
+    with matinee.Agent(algorithm, env, seed=0, n_envs=job.n_envs, workers=workers) as agent:
 
         def advance(steps: int) -> int:
             before = agent.steps

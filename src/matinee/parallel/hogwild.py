@@ -129,26 +129,24 @@ class _Hog(Roller):
         super().__init__(algorithm, spaces, factory, seed, index, steps := sum(board.steps))
         if index or steps != state.steps:  # the first worker draws the numbers that A2C would
             state = state._replace(bits=compiler.entropy(seed, compiler.Stream.TRAINING, steps, index))  # type: ignore[arg-type]
-        first = program.state_layout.pack(state._replace(weights=board.read()))
+        own = _pack_own(program, state._replace(weights=board.read()), program.tally.zeros())
         self._pull = program.compiled(_pull, donate_argnums=0)
         self._learn = program.compiled(_learn, donate_argnums=(0, 1))
         self._clock = np.zeros((), np.int32)
         # Compile now, or the first gradient would be thousands of updates old.
-        packed, sums, acting = self._pull(compiler.put(first), board.buffers)
-        self._learn(packed, sums, board.buffers, self._clock, self.collector.rehearse(acting))
-        self._packed = compiler.put(first)
+        spare, acting = self._pull(compiler.put(own), board.buffers)
+        self._learn(spare, acting, board.buffers, self._clock, self.collector.rehearse(acting))
+        self._own = compiler.put(own)
 
     def work(self, stint_steps: int) -> Stint:
         board, index, collect, clock = self._board, self._index, self.collector.collect, self._clock
         last_step, deadline = board.steps[index] + stint_steps, time.perf_counter() + _STINT_SECONDS
         updates, lag, pulled_at = 0, 0, sum(board.updates)
-        self._packed, sums, acting = self._pull(self._packed, board.buffers)
+        self._own, acting = self._pull(self._own, board.buffers)
         while sum(board.steps) < board.budget[0]:
             recording, steps = collect(acting)
             clock[...] = sum(board.steps)
-            self._packed, sums, acting, result = self._learn(
-                self._packed, sums, board.buffers, clock, recording
-            )
+            self._own, acting, result = self._learn(self._own, acting, board.buffers, clock, recording)
             board.push(result)
             board.steps[index] += steps
             board.updates[index] += 1
@@ -156,47 +154,64 @@ class _Hog(Roller):
             updates, lag, pulled_at = updates + 1, lag + now - pulled_at - 1, now
             if board.steps[index] >= last_step or time.perf_counter() > deadline:
                 break
-        return Stint(np.asarray(sums), self.program.tally.names, self.finished(), updates, lag)
+        _, sums = _own_layout(self.program).views(compiler.fetch(self._own))
+        return Stint(sums, self.program.tally.names, self.finished(), updates, lag)
 
 
 def _learn(
-    program: Program, packed: list[Array], sums: Sums, board: list[Array], steps: Array, recording: Recording
-) -> tuple[list[Array], Sums, list[Array], list[Array]]:
+    program: Program,
+    own: list[Array],
+    acting: list[Array],
+    board: list[Array],
+    steps: Array,
+    recording: Recording,
+) -> tuple[list[Array], list[Array], list[Array]]:
     """The gradient at the weights that acted, turned into a step by the latest statistics.
 
     JAX reads the board in place, so a worker's whole update, and its next pull, is this one call.
     """
-    state = program.state_layout.unpack(packed)
-    policy = state.weights.learner.policy
-    state = _caught_up(program, state, board)._replace(steps=steps)
+    state, sums = _caught_up(program, own, board)
     algorithm: Any = program.algorithm.at(steps)
-    key = program.update_key(state)
+    key, acted = program.update_key(state), program.acting_layout.unpack(acting).policy
     state, sums, rollout = program.observe(state, sums, transitions(program, recording))
     latest, normalizer = state.weights
-    grads, metrics = algorithm.gradient(policy, normalizer.apply(rollout), key)
+    grads, metrics = algorithm.gradient(acted, normalizer.apply(rollout), key)
     change, optimizer = algorithm.step(grads, latest.optimizer)
     learner = OnPolicyState(optax.tree.add(latest.policy, change), optimizer)
     state = state._replace(weights=Weights(learner, normalizer))
     return (
-        program.state_layout.pack(state),
-        program.tally.add_metrics(sums, metrics),
+        _pack_own(program, state, program.tally.add_metrics(sums, metrics)),
         program.acting_layout.pack(program.acting(state)),
         _pack(program, Weights(OnPolicyState(change, optimizer), normalizer)),
     )
 
 
-def _pull(program: Program, packed: list[Array], board: list[Array]) -> tuple[list[Array], Any, list[Array]]:
-    state = _caught_up(program, program.state_layout.unpack(packed), board)
-    acting = program.acting_layout.pack(program.acting(state))
-    return program.state_layout.pack(state), program.tally.zeros(), acting
+def _pull(program: Program, own: list[Array], board: list[Array]) -> tuple[list[Array], list[Array]]:
+    state, _ = _caught_up(program, own, board)
+    return _pack_own(program, state, program.tally.zeros()), program.acting_layout.pack(program.acting(state))
 
 
-def _caught_up(program: Program, state: State, board: list[Array]) -> State:
+def _caught_up(program: Program, own: list[Array], board: list[Array]) -> tuple[State, Sums]:
+    (state, sums), (learner, normalizer) = _own_layout(program).unpack(own), _unpack(program, board)
+    if state.weights is not None:
+        learner = learner._replace(optimizer=state.weights)
+    return state._replace(weights=Weights(learner, normalizer)), sums
+
+
+def _private(program: Program, state: State) -> State:
+    """Of the weights, a worker keeps only the optimiser's statistics, and only if they are not shared."""
     assert isinstance(program.algorithm, A3C)
-    learner, normalizer = _unpack(program, board)
-    if not program.algorithm.share_statistics:
-        learner = learner._replace(optimizer=state.weights.learner.optimizer)
-    return state._replace(weights=Weights(learner, normalizer))
+    kept: Any = None if program.algorithm.share_statistics else state.weights.learner.optimizer
+    return state._replace(weights=kept)
+
+
+def _pack_own(program: Program, state: State, sums: Any) -> list[Any]:
+    return _own_layout(program).pack((_private(program, state), sums))
+
+
+@functools.lru_cache(maxsize=16)
+def _own_layout(program: Program) -> Layout:
+    return Layout.of((_private(program, program.state_layout.example()), program.tally.zeros()), as_state)
 
 
 @functools.lru_cache(maxsize=16)
