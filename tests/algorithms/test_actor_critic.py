@@ -126,6 +126,7 @@ def test_every_estimator_moves_a_continuous_actor(settings):
     assert all((abs(x) > 0).all() for x in jax.tree.leaves(grads.net.head))
 
 
+@pytest.mark.slow
 def test_a_mix_of_all_estimators_trains_on_continuous_actions_and_is_saved(tmp_path):
     algorithm = ActorCritic(estimator=dict.fromkeys(ESTIMATORS, 1 / 8), hidden=(8,), n_envs=2)
     agent, obs = Agent(algorithm, "jax/Pendulum-v1"), np.float32([1, 0, 0])
