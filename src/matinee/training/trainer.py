@@ -50,7 +50,7 @@ class Trainer(abc.ABC):
         return self.state.weights
 
     def learning(self, budget: int) -> contextlib.AbstractContextManager[None]:
-        """Around the calls of `advance` that lead to `budget` steps, so that workers need not stop for each."""
+        """Around the calls of `advance` that lead to `budget` steps, so that workers need not stop."""
         return self.shield.watching()
 
     @abc.abstractmethod
