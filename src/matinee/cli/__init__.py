@@ -1,6 +1,7 @@
 """The command line. Each command is a module with a `main(args)`, imported only when it is run."""
 
 import importlib
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -21,6 +22,10 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     command, *args = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="replace"
+        )  # not every encoding has the λ of the help or the ± of a score
     try:
         if command in ("-h", "--help"):
             print(_help())

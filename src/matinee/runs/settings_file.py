@@ -13,7 +13,7 @@ import tomli_w
 from matinee.algorithms import settings
 from matinee.algorithms.catalogue import algorithm_class
 from matinee.algorithms.settings import Count, Range
-from matinee.errors import FileError, InputError, unknown
+from matinee.errors import FileError, InputError, unknown, whole_number
 from matinee.runs.plan import Plan
 from matinee.runs.tensor_file import write_atomically
 
@@ -97,8 +97,8 @@ def versions() -> dict[str, str]:
 
 
 def _from_data(data: dict[str, Any]) -> RunSettings:
-    version = data.pop("version", VERSION)
-    if version != VERSION:
+    version = whole_number("version", data.pop("version", VERSION), 1)
+    if version > VERSION:
         raise InputError(
             f"It has format version {version!r}, but this Matinee reads {VERSION}: upgrade Matinee."
         )
