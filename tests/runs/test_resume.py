@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import signal
+import time
 
 import gymnasium
 import numpy as np
@@ -157,6 +158,16 @@ def test_episodes_that_cannot_be_played_again_begin_anew_and_it_is_said(env, rea
     with pytest.warns(UserWarning, match=f"new episodes.*{reason}"):
         resumed = matinee.resume(tmp_path, env)
     assert resumed.learn().steps >= 2000
+
+
+def test_the_last_row_of_a_run_that_ran_out_of_time_is_reported_again_whole(tmp_path):
+    nap = failing_at(500, lambda: time.sleep(0.25))
+    whole = Agent(SMALL_PPO, Drift, out=tmp_path / "whole").learn(2000)
+    cut = Agent(SMALL_PPO, nap, out=tmp_path / "cut").learn(2000, time_limit=0.2)
+    assert [int(row["steps"]) for row in rows_of(tmp_path / "cut")] == [cut.steps] * (cut.steps > 0)
+    assert cut.steps < 1000
+    assert same_weights(matinee.resume(tmp_path / "cut", Drift).learn(), whole)
+    assert rows_of(tmp_path / "cut") == rows_of(tmp_path / "whole")
 
 
 def test_a_run_without_a_checkpoint_starts_again_from_its_settings(tmp_path):

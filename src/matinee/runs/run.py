@@ -118,20 +118,28 @@ class Run:
             if progress:
                 bar = stack.enter_context(Progress(trainer.steps, plan.steps, self.history, label))
             stack.enter_context(trainer.learning(plan.steps))
-            go_on = True
-            while go_on and self.reported < plan.steps and not self.referee.reached(plan.target_return):
+
+            def report(may_evaluate: bool) -> bool:
+                row = self._report(learner, logs, may_evaluate)
+                return callback is None or (answer := callback(row)) is None or bool(answer)
+
+            while self.reported < plan.steps and not self.referee.reached(plan.target_return):
                 due = min(plan.steps, (self.reported // trainer.report_every + 1) * trainer.report_every)
                 if trainer.steps < due:
                     trainer.advance(due, _TICK)
-                go_on = (now := time.perf_counter()) < deadline
-                if trainer.steps >= due or (not go_on and trainer.steps > self.reported):
-                    row = self._report(learner, logs, trainer.steps >= due)
-                    if callback and (answer := callback(row)) is not None and not answer:
-                        go_on = False
-                if self.folder and go_on and now >= self._checkpoint_at:
-                    self._checkpoint(learner)
+                go_on = trainer.steps < due or report(may_evaluate=True)
                 if bar:
                     bar.show(trainer.steps)
+                if not go_on or (now := time.perf_counter()) >= deadline:
+                    break
+                if self.folder and now >= self._checkpoint_at:
+                    self._checkpoint(learner)
+            if self.folder:
+                self._checkpoint(learner)
+            if (
+                trainer.steps > self.reported
+            ):  # time is up. Coming after the checkpoint, this leaves no trace in it
+                report(may_evaluate=False)
 
     def close(self) -> None:
         if self.folder:
@@ -165,7 +173,7 @@ class Run:
 
     @contextlib.contextmanager
     def _recording(self, learner: Learner) -> Iterator[list[Any]]:
-        """Gives the logs. However the block ends, it leaves a checkpoint."""
+        """Gives the logs. If the block is interrupted, it leaves a checkpoint."""
         folder = self.folder
         assert folder and self.journal
         with contextlib.ExitStack() as stack:
@@ -187,7 +195,6 @@ class Run:
             except BaseException:
                 self._leave(learner)
                 raise
-            self._checkpoint(learner)
 
     def _leave(self, learner: Learner) -> None:
         """After an interruption or an error, which no trouble here may hide."""
