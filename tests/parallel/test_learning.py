@@ -12,4 +12,6 @@ pytestmark = pytest.mark.slow
 )
 def test_defaults_reach_the_target_with_two_workers(kind, env, target, seed):
     with Agent(kind(), env, seed=seed, workers=2) as agent:
-        assert agent.learn(300_000).evaluate(20).mean >= target
+        score = agent.learn(300_000).evaluate(20).mean
+    print(f"{kind.__name__} on {env}, seed {seed}: {score}")
+    assert score >= target

@@ -69,13 +69,29 @@ def opened(answer: bytes) -> Any:
     return result
 
 
-def spin(poller: Any, seconds: float) -> bool:
-    """Whether a message comes within `seconds`, awaited without sleeping: a wake-up takes about 50 µs."""
-    deadline = time.perf_counter() + seconds
-    while not poller.poll(0):
-        if time.perf_counter() >= deadline:
+class Listener:
+    """Awaits a message without sleeping for `patience` seconds, as a wake-up takes about 50 µs.
+
+    On a busy machine that only keeps the sender from a core. The more it fails, the less it is tried.
+    """
+
+    def __init__(self, descriptor: int, patience: float) -> None:
+        self.poller, self._patience = select.poll(), patience
+        self.poller.register(descriptor, select.POLLIN)
+        self._failures = self._rest = 0
+
+    def spin(self) -> bool:
+        """Whether the message has come."""
+        if self._rest:
+            self._rest -= 1
             return False
-    return True
+        deadline = time.perf_counter() + self._patience
+        while not self.poller.poll(0):
+            if time.perf_counter() >= deadline:
+                self._rest, self._failures = 2**self._failures - 1, min(self._failures + 2, 8)
+                return False
+        self._failures = max(self._failures - 1, 0)
+        return True
 
 
 def serve(descriptor: int, parent: int, patience: float) -> None:
@@ -83,11 +99,10 @@ def serve(descriptor: int, parent: int, patience: float) -> None:
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as after Ctrl-C
     os.set_inheritable(descriptor, False)
-    host, connection, poller = Host(), Connection(descriptor), select.poll()
-    poller.register(descriptor, select.POLLIN)
+    host, connection, listener = Host(), Connection(descriptor), Listener(descriptor, patience)
     with contextlib.closing(host), contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
-            spin(poller, patience)
+            listener.spin()
             connection.send_bytes(host.answer(connection.recv_bytes()))
 
 

@@ -9,7 +9,6 @@ import contextlib
 import multiprocessing.connection
 import os
 import pickle
-import select
 import signal
 import subprocess
 import sys
@@ -22,7 +21,7 @@ import cloudpickle
 import jax
 
 from matinee.errors import InputError, TrainingError
-from matinee.parallel.host import BUILD, ONE_CORE, opened, spin
+from matinee.parallel.host import BUILD, ONE_CORE, Listener, opened
 from matinee.parallel.memory import SharedMemory
 
 GRACE = 5.0  # seconds that a worker has to finish, before it is killed
@@ -112,8 +111,7 @@ class LocalWorker(Worker):
                 env=os.environ | ONE_CORE | {name: str(value) for name, value in settings.items()},
             )
         self._finalize = weakref.finalize(self, _end, self.process, self._connection, 1.0)
-        self._patience, self._poller = patience, select.poll()
-        self._poller.register(self._connection, select.POLLIN)
+        self._listener = Listener(self._connection.fileno(), patience)
         self.send(first)
 
     def send(self, request: bytes) -> None:
@@ -127,8 +125,8 @@ class LocalWorker(Worker):
             raise
 
     def receive(self) -> Any:
-        if not self.ended and not spin(self._poller, self._patience):
-            while not self._poller.poll(500):
+        if not self.ended and not self._listener.spin():
+            while not self._listener.poller.poll(500):
                 if self.process.poll() is not None:  # a child of its own holds the connection open
                     raise self._death()
         try:
