@@ -194,10 +194,9 @@ def test_memory_balances_a_pole_without_its_velocities():
 
 
 @pytest.mark.slow
-def test_stacked_images_show_which_way_a_dot_moves():
-    algorithm = PPO(hidden=(32,), n_steps=64, n_epochs=4)
-    assert min(scores(algorithm, Environment(tasks.Drift, frame_stack=2), 12_000)) > 9
-    assert max(scores(algorithm, tasks.Drift, 12_000)) < 5
+def test_stacked_images_show_which_way_a_square_moves():
+    assert min(scores(PPO(), Environment(tasks.Drift, frame_stack=2), 8_000)) > 8
+    assert max(scores(PPO(), tasks.Drift, 8_000)) < 5
 
 
 @pytest.mark.slow

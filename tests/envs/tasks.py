@@ -41,7 +41,7 @@ class CartPoleWithoutVelocities(CartPole):
 
 
 class Drift(gym.Env):
-    """A dot crosses a picture that wraps around. Naming its direction pays 1, on each of ten steps."""
+    """A square crosses a picture that wraps around. Naming its direction pays 1, on each of ten steps."""
 
     observation_space = Box(0, 255, (8, 8), np.uint8)
     action_space = Discrete(4)
@@ -58,8 +58,8 @@ class Drift(gym.Env):
 
     def draw(self):
         picture = np.zeros((8, 8), np.uint8)
-        picture[tuple(self.dot)] = 255
-        return picture
+        picture[:3, :3] = 255
+        return np.roll(picture, self.dot, axis=(0, 1))
 
 
 class Dose(gym.Env):

@@ -37,7 +37,7 @@ def plain_convolutions(net, images):
     ("shape", "convolutions", "dtype"),
     [
         ((67, 4, 45, 38), NATURE, np.uint8),  # in chunks, the last of them short
-        ((5, 3, 9, 12), SMALL, np.float32),
+        ((5, 3, 9, 13), SMALL, np.float32),
         ((1, 1, 23, 20), ((3, 5, 3), (2, 1, 2)), np.float32),  # strides that fit neither kernel nor image
     ],
 )
@@ -56,6 +56,12 @@ def test_features_and_gradients_are_those_of_plain_convolutions(shape, convoluti
 
     for ours, theirs in zip(results(ConvNet.__call__), results(plain_convolutions), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+def test_every_pixel_of_a_small_image_is_seen():
+    dots = np.eye(8 * 10, dtype=np.float32).reshape(-1, 1, 8, 10)
+    features = jax.jit(lambda images: ConvNet(KEY, (1, 8, 10), (1, 2), None)(images))(dots)
+    assert np.asarray(features).any(axis=1).all()
 
 
 def test_an_image_is_seen_alike_whatever_its_channel_order_and_brightest_byte():

@@ -19,11 +19,12 @@ SMALL = ((16, 3, 1), (32, 3, 2))
 
 
 class ConvNet(eqx.Module):
-    """Convolutions with ReLU and no padding, over images whose height and width are at `axes`."""
+    """Convolutions with ReLU, over images whose height and width are at `axes`."""
 
     layers: list[Dense]  # each maps one patch to one pixel
     convolutions: tuple[Convolution, ...] = eqx.field(static=True)
     axes: tuple[int, int] = eqx.field(static=True)
+    margins: tuple[int, int] = eqx.field(static=True)  # rows and columns of zeros to add
     white: int = eqx.field(static=True)  # the byte that counts as 1
     size: int = eqx.field(static=True)
 
@@ -38,6 +39,9 @@ class ConvNet(eqx.Module):
         height, width = shape[axes[0]], shape[axes[1]]
         channels = math.prod(shape) // (height * width)
         self.convolutions = tuple(convolutions or (NATURE if min(height, width) >= 36 else SMALL))
+        # SMALL's stride would skip the last row or column of an even side, and on a board every cell counts.
+        self.margins = (1 - height % 2, 1 - width % 2) if self.convolutions == SMALL else (0, 0)
+        height, width = height + self.margins[0], width + self.margins[1]
         self.layers = []
         for index, (outputs, kernel, stride) in enumerate(self.convolutions):
             if kernel > min(height, width):
@@ -50,6 +54,9 @@ class ConvNet(eqx.Module):
 
     def __call__(self, images: Shaped[Array, "batch ..."]) -> Float[Array, "batch size"]:
         x = jnp.moveaxis(images, [1 + axis for axis in self.axes], (1, 2))
+        x = x.reshape(*x.shape[:3], -1)
+        if any(self.margins):
+            x = jnp.pad(x, [(0, 0), *((0, margin) for margin in self.margins), (0, 0)])
         filters = [
             Filter(layer.weight.reshape(kernel, kernel, -1, outputs), jnp.asarray(layer.bias))
             for layer, (outputs, kernel, _) in zip(self.layers, self.convolutions, strict=True)
@@ -57,4 +64,4 @@ class ConvNet(eqx.Module):
         if x.dtype == jnp.uint8:  # scaling the filter, not the images, lets them stay bytes for longer
             filters[0] = filters[0]._replace(weight=filters[0].weight / self.white)
         strides = tuple(stride for *_, stride in self.convolutions)
-        return convolve(strides, filters, x.reshape(*x.shape[:3], -1)).reshape(len(x), self.size)
+        return convolve(strides, filters, x).reshape(len(x), self.size)
