@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-Obs = PyTree[Array]  # nested like the observation space
+Obs = Any  # arrays, nested like the observation space
 Mask = Bool[Array, "*batch choice option"] | None  # which options of each discrete choice are legal
 Carry = Float[Array, "*batch carry"]  # what acting remembers within an episode; often empty
 Metrics = dict[str, Any]
