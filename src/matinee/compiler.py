@@ -27,7 +27,8 @@ def device() -> Any:
     """
     if jax.default_backend() != "cpu":
         return jax.devices()[0]
-    return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.devices()[0]
 
 
 def put(tree: T) -> T:

@@ -4,6 +4,7 @@ import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 
 class MatineeError(Exception):
@@ -58,10 +59,10 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}.")
 
 
-def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
+def whole_number(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     """`value` as an int. Floats such as 1e6 are welcome."""
     try:
-        if not isinstance(value, bool | str) and least <= (number := int(value)) == value <= most:  # type: ignore[call-overload]
+        if not isinstance(value, bool | str) and least <= (number := int(value)) == value <= most:
             return number
     except (TypeError, ValueError, OverflowError):
         pass

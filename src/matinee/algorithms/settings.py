@@ -56,7 +56,8 @@ def hints(kind: type) -> dict[str, Any]:
 
 def check(settings: Any, *, hashable: bool = True) -> None:
     """Refuse impossible values, and bring the rest into one hashable form: lists as tuples, 1e6 as an int."""
-    for name, hint in hints(type(settings)).items():
+    kind: type = type(settings)
+    for name, hint in hints(kind).items():
         value = getattr(settings, name)
         try:
             object.__setattr__(settings, name, _conform(value, hint))
@@ -75,6 +76,13 @@ def check(settings: Any, *, hashable: bool = True) -> None:
             ) from None
 
 
+class Checked:
+    """A frozen dataclass whose fields are checked against their types when it is made."""
+
+    def __post_init__(self) -> None:
+        check(self)
+
+
 def check_names(kind: type, names: collections.abc.Iterable[str]) -> None:
     for name in names:
         if name not in hints(kind):
@@ -91,7 +99,7 @@ def to_data(settings: Any) -> dict[str, Any]:
             return str(value)
         return value if isinstance(value, str | int | float | None) else CODE
 
-    return {name: plain(getattr(settings, name)) for name in hints(type(settings))}
+    return {field.name: plain(getattr(settings, field.name)) for field in dataclasses.fields(settings)}
 
 
 def _conform(value: Any, hint: Any) -> Any:
@@ -124,7 +132,7 @@ def _conform(value: Any, hint: Any) -> Any:
         if (
             isinstance(value, numbers.Real)
             and not isinstance(value, bool)
-            and abs(value) < 1e38
+            and -1e38 < value < 1e38  # type: ignore[operator]
             and (hint is float or value % 1 == 0)
         ):
             return hint(value)

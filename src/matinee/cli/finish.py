@@ -18,7 +18,7 @@ RESULT = "result.json"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunFlags:
+class RunFlags(settings.Checked):
     workers: Count | None = None
     """Processes that step environments. Unless given, all cores for A3C and IMPALA, and otherwise one."""
     ray: str | None = None
@@ -27,8 +27,6 @@ class RunFlags:
     """Episodes in the final evaluation. They chose neither the best agent nor when to stop."""
     json: Annotated[bool, flags.SWITCH] = False
     """Print the result as one JSON object. All else goes to standard error."""
-
-    __post_init__ = settings.check
 
 
 def finish(

@@ -12,7 +12,7 @@ from matinee.tools.plot import POINTS, plot
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(settings.Checked):
     dirs: Annotated[tuple[str, ...], flags.POSITIONAL] = ()
     """Run folders, one for each curve. Many seeds are drawn as their interquartile mean and its interval."""
     out: str = "curves.png"
@@ -27,8 +27,6 @@ class Options:
     """A heading."""
     points: Count = POINTS
     """Each curve is averaged down to this many points, so fewer are smoother."""
-
-    __post_init__ = settings.check
 
 
 def main(args: Sequence[str]) -> None:

@@ -55,7 +55,7 @@ def rebuild(data: dict[str, Any]) -> gymnasium.Space:
 
 def _bound(bound: np.ndarray, bounded: np.ndarray) -> list[Any]:
     """A flat list, with null for no bound, and of one entry if all are alike."""
-    values = np.where(bounded, bound.astype(object), None).ravel().tolist()
+    values = np.where(bounded, bound.astype(object), np.array(None)).ravel().tolist()
     return values[:1] if len(set(values)) == 1 else values
 
 
