@@ -13,7 +13,7 @@ from matinee import CompiledEnv
 GAMMA = 0.5
 ENDS, DELAYS, ENDS_AT_LIMIT, WAITS, CUT_OFF, PRIZE, WANTS_LOW, WANTS_HIGH = range(8)
 
-# Every episode's last successor is PRIZE, so that bootstrapping where one must not, or not where one must, shows.
+# Every episode's last successor is PRIZE, so that any wrong choice about bootstrapping shows.
 TABLE = {  # state: successor, reward, terminates, the reward's slope in the action
     ENDS: (PRIZE, 1, True, 0),
     DELAYS: (ENDS_AT_LIMIT, 0, False, 0),

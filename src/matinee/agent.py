@@ -44,6 +44,15 @@ class Agent(Policy):
     address of a cluster to join.
     """
 
+    _source: Source | None = None
+    _eval_source: Source | None = None
+    _trainer: Trainer | None = None  # made when it is first needed
+    _weights: Weights | None = None  # those that the trainer starts from
+    _frozen: tuple[int, Inference] | None = None  # for acting, and the steps at which it was made
+    _started_from: str | None = None
+    _steps = 0
+    _closed = False
+
     def __init__(
         self,
         algorithm: Algorithm,
@@ -210,13 +219,6 @@ class Agent(Policy):
         super().__init__(self.seed)
         self._run, self._ray = Run(), ray
         self._workers = None if workers is None else whole_number("workers", workers, 1, 4096)
-        self._source: Source | None = None
-        self._eval_source: Source | None = None
-        self._trainer: Trainer | None = None  # made when it is first needed
-        self._weights: Weights | None = None  # those that the trainer starts from
-        self._frozen: tuple[int, Inference] | None = None
-        self._started_from: str | None = None
-        self._steps, self._closed = 0, False
 
     def _fit(self, algorithm: Algorithm, source: Source, n_envs: int | None) -> None:
         if source.fixed_copies and n_envs not in (None, source.fixed_copies):

@@ -1,1 +1,1 @@
-"""The algorithms: frozen settings with a few pure functions. `catalogue` names them without importing them."""
+"""The algorithms: frozen settings with a few pure functions. `catalogue` lists them."""

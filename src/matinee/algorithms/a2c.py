@@ -42,11 +42,11 @@ class REINFORCE(ActorCritic):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class A2C(ActorCritic):
-    """Advantage actor-critic (Mnih et al. 2016): each step gets the longest estimate that the rollout allows."""
+    """Advantage actor-critic (Mnih et al. 2016): each step looks as far ahead as the rollout goes."""
 
     gae_lambda: Fraction = 1.0
     ent_coef: Scheduled | None = 0.001
-    """The weight of the entropy bonus, or a schedule. None is the paper's: 0.01, or 1e-4 for continuous actions."""
+    """The entropy bonus, or a schedule of it. None is the paper's: 0.01, or 1e-4 for continuous actions."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": _MNIH_2016 | {"n_envs": 16}}
 

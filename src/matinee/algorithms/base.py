@@ -33,7 +33,7 @@ class Algorithm(abc.ABC):
     n_envs: Count = 8
     """Copies of the environment that step side by side. For A3C and IMPALA, in each worker."""
     hidden: tuple[Count, ...] | None = None
-    """The widths of the hidden layers. None chooses by the space; no widths at all give a linear or tabular model."""
+    """The hidden layers' widths. None chooses by the space; no widths give a linear or tabular model."""
     activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
     """The function after each hidden layer."""
     convolutions: tuple[tuple[Count, Count, Count], ...] | None = None
@@ -51,7 +51,7 @@ class Algorithm(abc.ABC):
     normalize_observations: bool = True
     """Standardise observations by their running mean and deviation."""
     normalize_rewards: bool = True
-    """Divide rewards by the running size of the discounted return. Reports stay in the environment's units."""
+    """Divide rewards by the running size of the discounted return. Reports keep the true units."""
     clip_rewards: bool = False
     """Learn from the sign of each reward, as the Atari papers do. Reported returns are the true ones."""
 
@@ -110,7 +110,7 @@ class Algorithm(abc.ABC):
 
     def fitted_to(self, spaces: Spaces) -> Self:
         """These settings with the choices made that depend on the spaces. Refuses spaces that do not suit."""
-        keys = getattr(spaces.observation_space, "keys", tuple)()
+        keys: Any = getattr(spaces.observation_space, "keys", tuple)()
         for key in self.critic_keys:
             if key not in keys:
                 raise unknown("observation key in critic_keys", key, keys)

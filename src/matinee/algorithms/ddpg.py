@@ -1,4 +1,4 @@
-"""Deep deterministic policy gradient (Lillicrap et al. 2015), and its twin delayed form (Fujimoto et al. 2018)."""
+"""Deep deterministic policy gradient (Lillicrap et al. 2015), and TD3 (Fujimoto et al. 2018)."""
 
 import dataclasses
 import math

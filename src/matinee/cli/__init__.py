@@ -23,9 +23,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> None:
     command, *args = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="replace"
-        )  # not every encoding has the λ of the help or the ± of a score
+        sys.stdout.reconfigure(errors="replace")  # not every encoding has the help's λ or a score's ±
     try:
         if command in ("-h", "--help"):
             print(_help())

@@ -15,7 +15,7 @@ from matinee.tools.check import check
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(settings.Checked):
     steps: Count = 2000
     """How many random steps to take."""
     time_limit: Positive = 20.0
@@ -24,8 +24,6 @@ class Options:
     """Chooses the episodes and the actions."""
     json: Annotated[bool, flags.SWITCH] = False
     """Print the report as one JSON object."""
-
-    __post_init__ = settings.check
 
 
 def main(args: Sequence[str]) -> None:

@@ -17,7 +17,7 @@ from matinee.training.evaluation import MAX_STEPS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(settings.Checked):
     agent: Annotated[str | None, flags.POSITIONAL] = None
     """An agent's file, or a run folder for its latest agent."""
     episodes: Count = 10
@@ -30,8 +30,6 @@ class Options:
     """A longer episode is cut off, with a warning."""
     json: Annotated[bool, flags.SWITCH] = False
     """Print the result as one JSON object."""
-
-    __post_init__ = settings.check
 
 
 def main(args: Sequence[str]) -> None:

@@ -45,6 +45,7 @@ def parse(
     whole = dataclasses.make_dataclass(
         "Flags", [(title, kind, dataclasses.field(default_factory=kind)) for title, kind in fields]
     )
+    parsed: Any
     parsed, left = tyro.cli(
         whole,
         prog=prog,
@@ -90,7 +91,7 @@ def _group(kind: type, hints: dict[str, Any]) -> type:
             else f"(default: {shown})",
         )
         annotated: Any = Annotated[str, spec, arg]
-        annotated = tyro.conf.Positional[annotated] if POSITIONAL in marks else annotated
+        annotated = tyro.conf.Positional[annotated] if POSITIONAL in marks else annotated  # type: ignore[misc]
         fields.append((field.name, annotated, shown))
     return dataclasses.make_dataclass(kind.__name__, fields, namespace={"__doc__": " "})
 

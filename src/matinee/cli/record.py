@@ -16,7 +16,7 @@ from matinee.tools.record import FPS, MAX_STEPS, record
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(settings.Checked):
     agent: Annotated[str | None, flags.POSITIONAL] = None
     """An agent's file, or a run folder for its latest agent."""
     file: Annotated[str | None, flags.POSITIONAL] = None
@@ -35,8 +35,6 @@ class Options:
     """The most frames in a second of film. Steps are skipped to keep within it."""
     width: Count | None = None
     """Scale the film to this many pixels across."""
-
-    __post_init__ = settings.check
 
 
 def main(args: Sequence[str]) -> None:

@@ -32,7 +32,7 @@ def main(args: Sequence[str]) -> None:
     if options.dir is None:
         raise InputError("Name a run folder, as in: matinee resume runs/ppo-CartPole-v1-1.")
     saved = settings_in(Path(options.dir))
-    plan = dataclasses.replace(saved.plan, **{"time_limit": None} | planned)
+    plan = dataclasses.replace(dataclasses.replace(saved.plan, time_limit=None), **planned)
     with result_only(options.json) as show:
         env = envs.environment(saved.env, same=True)
         eval_env = envs.eval_environment(env, saved)

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import matinee
-from matinee.algorithms import settings
 from matinee.algorithms.catalogue import algorithm_class
 from matinee.algorithms.settings import Count
 from matinee.cli import flags
@@ -43,8 +42,6 @@ class Options(RunFlags):
     start_from: str | None = None
     """Begin with the networks and normalisers of this agent's file or run folder."""
     json: Annotated[bool, flags.SWITCH] = False
-
-    __post_init__ = settings.check
 
 
 def train(name: str | None, config: str | None, args: Sequence[str]) -> None:

@@ -37,7 +37,7 @@ class Source:
             )
         self.compiled: CompiledEnv | None = env if isinstance(env, CompiledEnv) else None
         self.sample: Any = AsGymnasium(env) if self.compiled else env
-        self.is_vector = not isinstance(self.sample, gymnasium.Env)
+        self.is_vector = hasattr(self.sample, "num_envs")  # EnvPool's class derives from Env
         self.name: str = self.recipe.name if self.recipe else type(getattr(env, "unwrapped", env)).__name__
 
     @property

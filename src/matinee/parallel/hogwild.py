@@ -115,7 +115,7 @@ class HogwildTrainer(AsynchronousTrainer):
 class _Hog(Roller):
     def __init__(
         self,
-        algorithm: A3C,
+        algorithm: Any,
         spaces: Any,
         state: State,
         index: int,

@@ -214,7 +214,7 @@ class Run:
             if not is_finite(state):
                 return False
             self._csv.sync()
-            data = {"seconds": self._read_clock(), "reported": self.reported}
+            data: dict[str, Any] = {"seconds": self._read_clock(), "reported": self.reported}
             data |= {"referee": dataclasses.asdict(self.referee)}
             saved = learner.saved()._replace(weights=state.weights, steps=int(state.steps))
             self.checkpoints.write(saved.header() | data, state, self.history, self.journal)

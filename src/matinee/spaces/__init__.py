@@ -6,7 +6,6 @@ import json
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from matinee.errors import InputError
 from matinee.spaces.actions import Actions
@@ -36,7 +35,7 @@ class Spaces:
     def masks(self) -> Masks:
         return Masks(self.actions)
 
-    def example_mask(self) -> np.ndarray | None:
+    def example_mask(self) -> Any:
         return self.masks.options if self.masked else None
 
     def check_serves(self, other: "Spaces", name: str) -> None:

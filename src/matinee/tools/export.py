@@ -96,7 +96,7 @@ class _Actor:
         rows = {name: value[None] for name, value in zip(self.inputs, values, strict=True)}
         normalizer = self.inference.weights.normalizer
         actions, carry = policy_step(self.program, self.policy, normalizer, self.read(rows))
-        return [x[0] for x in ([*actions, carry] if self.state_size else actions)]
+        return [x[0] for x in (actions if carry is None or not self.state_size else [*actions, carry])]
 
     def read(self, feed: dict[str, Any]) -> Inputs:
         """From a batch of the file's inputs. What only the critic sees is filled in with zeros."""

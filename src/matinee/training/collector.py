@@ -31,7 +31,7 @@ class Collector:
         self.layout = chosen_layout(program)
         (self.chosen,) = allocate(self.layout.shapes(self.rows.steps + 1, program.copies))
         self._act = program.compiled(_act)
-        env_actions = self.layout.views([self.chosen]).env_action
+        env_actions: Any = self.layout.views([self.chosen]).env_action
         self._views = [  # made once, as slicing would take a tenth of a step's time
             (
                 [buffer[j] for buffer in self.rows.buffers],

@@ -202,7 +202,10 @@ def _run(
         fault = _first_fault(program, rollout)
         # A loop of one or no turns, as `cond` would copy the replay buffer.
         run = jax.lax.fori_loop(
-            0, (fault[0] < 0).astype(jnp.int32), lambda _, run: program.iterate(*run, rollout), run
+            0,
+            (fault[0] < 0).astype(jnp.int32),
+            lambda _, run: program.iterate(run[0], run[1], run[2], rollout),
+            run,
         )
         return run, envs, fault
 

@@ -121,7 +121,7 @@ def _distribution(
 
     # Gauss–Hermite quadrature: exact for a plain Gaussian, and very close for a squashed one.
     nodes, weights = np.polynomial.hermite_e.hermegauss(64)
-    points = jax.vmap(in_env_units)(nodes.astype(np.float32))
+    points = jax.vmap(in_env_units)(jnp.asarray(nodes, jnp.float32))
     weights = (weights / weights.sum()).astype(np.float32)
     means = [jnp.tensordot(weights, x.astype(jnp.float32), 1) for x in points]
     stds = [

@@ -99,14 +99,16 @@ class CompiledJournal(Journal):
     def _save_place(self) -> Arrays:
         trainer = self.trainer
         leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(trainer.envs)]
-        arrays = {"bits": trainer._bits, "episodes": trainer._episodes, "sums": trainer.sums}
-        return compiler.fetch(arrays | {f"envs.{i}": leaf for i, leaf in enumerate(leaves)})
+        arrays: dict[str, Any] = {"bits": trainer._bits, "episodes": trainer._episodes, "sums": trainer.sums}
+        arrays |= {f"envs.{i}": leaf for i, leaf in enumerate(leaves)}
+        return compiler.fetch(arrays)
 
     def _restore_place(self, arrays: Arrays) -> None:
         trainer = self.trainer
         self._apply_changes(math.inf)
         trainer._bits, trainer.sums = compiler.put((arrays["bits"], arrays["sums"]))  # type: ignore[assignment]
         trainer._episodes = arrays["episodes"]
+        treedef: Any
         likes, treedef = jax.tree.flatten(trainer.begin())
         leaves: Any = [
             compiler.put(arrays[name]) for i in range(len(arrays)) if (name := f"envs.{i}") in arrays
@@ -190,7 +192,7 @@ class GymnasiumJournal(Journal):
         arrays = {f"row.{i}": array for i, array in enumerate(self._last_row())}
         for i, (actions, part) in enumerate(zip(self._actions, self._parts, strict=True)):
             arrays[f"actions.{i}"] = np.frombuffer(bytes(actions), part.dtype).reshape(-1, *part.shape[1:])
-        return arrays | {"sums": compiler.fetch(self.trainer.sums)}  # type: ignore[dict-item]
+        return arrays | {"sums": np.array(self.trainer.sums)}
 
     def _restore_place(self, arrays: Arrays) -> None:
         self.trainer.sums = compiler.put(arrays["sums"])  # type: ignore[assignment]
@@ -225,7 +227,7 @@ class GymnasiumJournal(Journal):
         for when in range(-oldest, 1):
             self._apply_changes(when)
             if len(self._pending) < settled and (begin := ages == -when).any():  # under newer attributes
-                copies.reset(np.where(begin, episodes, None).tolist())  # type: ignore[call-overload]
+                copies.reset(np.where(begin, episodes, np.array(None)).tolist())
             self._apply_changes(when + 0.5)
             if when < 0:
                 chosen = rows.spaces.actions.members([part[when].copy() for part in actions])

@@ -52,8 +52,8 @@ def diverged() -> TrainingError:
 
 def episode_too_long(copy: int, limit: int) -> EnvError:
     return EnvError(
-        f"An episode of copy {copy} passed max_episode_steps={limit}, and this method waits for whole episodes: "
-        "give the environment a time limit, raise max_episode_steps, or use estimator='gae'."
+        f"An episode of copy {copy} passed max_episode_steps={limit}, and this method waits for whole "
+        "episodes: give the environment a time limit, raise max_episode_steps, or use estimator='gae'."
     )
 
 

@@ -35,7 +35,7 @@ class Moments(NamedTuple):
 
 
 class Normalizer(NamedTuple):
-    count: Float[Array, ""]
+    count: Float[Array, ""]  # type: ignore[assignment]
     obs: list[Moments | None]  # for each part of an observation; None where it passes unchanged
     return_square: Float[Array, ""] | None  # the mean square of the discounted return so far
 
@@ -71,7 +71,9 @@ class Normalizer(NamedTuple):
 
     def standardize(self, obs: Obs) -> Obs:
         parts, treedef = jax.tree.flatten(obs)
-        return treedef.unflatten(m.standardize(x) if m else x for m, x in zip(self.obs, parts, strict=True))
+        return jax.tree.unflatten(
+            treedef, (m.standardize(x) if m else x for m, x in zip(self.obs, parts, strict=True))
+        )
 
     def apply(self, batch: Transition) -> Transition:
         return batch._replace(

@@ -65,7 +65,7 @@ def _inline(traced: Any, arguments: list[_Slot], steps: list[_Step]) -> list[_Sl
 
     def read(atoms: Sequence[Any]) -> list[_Slot]:
         return [
-            _Slot(x.aval, np.asarray(x.val, x.aval.dtype)) if isinstance(x, Literal) else slots[x]
+            _Slot(x.aval, np.asarray(x.val, x.aval.dtype)) if isinstance(x, Literal) else slots[x]  # type: ignore[attr-defined]
             for x in atoms
         ]
 
