@@ -207,7 +207,8 @@ def test_mixed_actions_beat_what_either_part_can_earn_alone(algorithm, steps):
 
 @pytest.mark.slow
 def test_taxi_with_its_masks_reaches_7():
-    assert min(scores(PPO(), "Taxi-v4", 200_000, 200)) >= 7
+    algorithm = PPO(learning_rate="linear:5e-3:0:2.5e5", n_epochs=4, ent_coef=0.05, gamma=0.95)
+    assert min(scores(algorithm, "Taxi-v4", 250_000, 200)) >= 7
 
 
 @pytest.mark.slow
@@ -225,4 +226,5 @@ def test_the_example_of_an_outside_environment_learns():
     env = example["Docking"]()
     learned = [example["train"](env, env.Params(), seed).evaluate(50).mean for seed in SEEDS]
     print(learned)
-    assert min(learned) > -15  # drifting scores about −90
+    drifting = evaluate(lambda obs: 1, example["FromGymnax"](env, env.Params()), 50).mean
+    assert min(learned) > -10 > -50 > drifting
