@@ -260,11 +260,13 @@ def rescaled(scale):
 
 @pytest.mark.parametrize("scale", [2.0**-40, 2.0**40])
 @pytest.mark.parametrize(
-    "algorithm", [TINY_PPO, SAC(hidden=(8,), learning_starts=20, batch_size=8)], ids=type
+    "algorithm",
+    [dataclasses.replace(TINY_PPO, learning_rate=0.01), SAC(hidden=(8,), learning_starts=20, batch_size=8)],
+    ids=type,
 )
 def test_the_scale_of_observations_and_rewards_does_not_matter(algorithm, scale):
     usual, odd = (Agent(algorithm, rescaled(s)).learn(480) for s in (1.0, scale))
     obs = np.array([2, 1, 0.5])
-    assert usual.distribution(obs)[1] > 0.52
+    assert usual.distribution(obs)[1] > 0.55
     np.testing.assert_allclose(odd.distribution(obs * scale), usual.distribution(obs), atol=0.02)
     np.testing.assert_allclose(odd.value(obs * scale) / scale, usual.value(obs), rtol=0.2, atol=0.05)
