@@ -98,8 +98,9 @@ class Gaussian(eqx.Module):
         """The log-density of `at(noise)`. Going by the noise keeps it exact where tanh rounds to ±1."""
         log_prob = -0.5 * noise**2 - self.log_std - _LOG_ROOT_2PI
         if self.squashed:
-            x = self.mean + jnp.exp(self.log_std) * noise
-            log_prob -= 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))  # log(1 − tanh² x)
+            # log(1 − tanh² x). With `log`, as XLA does not vectorise the `log1p` inside `softplus`.
+            x = abs(self.mean + jnp.exp(self.log_std) * noise)
+            log_prob -= 2 * (math.log(2) - x - jnp.log(1 + jnp.exp(-2 * x)))
         return log_prob.sum(axis=-1)
 
     def log_prob(self, x: Float[Array, "*batch dim"]) -> Float[Array, "*batch"]:

@@ -111,7 +111,7 @@ class Run:
         with contextlib.ExitStack() as stack:
             if self.folder:
                 stack.enter_context(_exit_on_sigterm())
-            stack.enter_context(trainer.learning(plan.steps))
+            stack.enter_context(trainer.shield.watching())  # also for the checkpoint after an error
             stack.callback(self._read_clock)
             logs = stack.enter_context(self._recording(learner)) if self.folder else []
             bar, label = None, progress if isinstance(progress, str) else ""
