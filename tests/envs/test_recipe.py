@@ -5,6 +5,7 @@ import pytest
 
 from matinee import Agent, Environment, evaluate
 from matinee.envs.frames import FrameStack
+from matinee.envs.source import Source
 from matinee.errors import InputError
 from tests.envs import samples
 from tests.envs.samples import TINY_PPO, Walk, strict
@@ -76,3 +77,9 @@ def test_frames_are_stacked_as_gymnasium_stacks_them():
     for seed in range(2):
         results = [[env.reset(seed=seed)[0], *(env.step(0)[0] for _ in range(4))] for env in (ours, theirs)]
         np.testing.assert_equal(*results)
+
+
+def test_an_attribute_called_num_envs_does_not_make_a_vector_environment():
+    env = gym.make("CartPole-v1").unwrapped
+    env.num_envs = 4
+    assert not Source(env).is_vector

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -39,6 +40,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise unknown("command", command, COMMANDS)
     except MatineeError as error:
         sys.exit(f"matinee: {_sentence(str(error))}")
+    except BrokenPipeError:  # as in `matinee train ppo --help | head`
+        if not {"-h", "--help"} & set(args):
+            raise  # it may be the environment's own
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails again
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -41,7 +41,7 @@ class Atari(gymnasium.Wrapper):
         super().__init__(env)
         self._cv2 = import_extra("cv2", extra="atari", purpose="An ALE/ environment")
         self._ale = ale = env.get_wrapper_attr("ale")
-        self._skip, self._stickiness = skip, stickiness
+        self.skip, self._stickiness = skip, stickiness
         self._fetch, depth = (ale.getScreenRGB, (3,)) if colour else (ale.getScreenGrayscale, ())
         self._screens = np.zeros((2, *ale.getScreenDims(), *depth), np.uint8)
         self.observation_space = gymnasium.spaces.Box(0, 255, (_SIDE, _SIDE, *depth), np.uint8)
@@ -61,17 +61,17 @@ class Atari(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         total, screens = 0.0, self._screens
-        for frame, draw in enumerate(self.np_random.random(self._skip).tolist(), 1):
+        for frame, draw in enumerate(self.np_random.random(self.skip).tolist(), 1):
             if draw >= self._stickiness:
                 self._held = action
             _, reward, terminated, truncated, info = self.env.step(self._held)
             total += float(reward)
-            if frame == self._skip - 1:
+            if frame == self.skip - 1:
                 self._fetch(screens[1])
             if terminated or truncated:
                 break
         self._fetch(screens[0])
-        if frame == self._skip > 1:  # some games draw each sprite on every other frame
+        if frame == self.skip > 1:  # some games draw each sprite on every other frame
             np.maximum(screens[0], screens[1], out=screens[0])
         return self._shrink(screens[0]), total, terminated, truncated, info
 

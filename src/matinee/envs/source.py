@@ -30,6 +30,10 @@ class Source:
         if isinstance(env, str) or (callable(env) and not _is_env(env)):
             self.recipe = env if isinstance(env, Environment) else Environment(env)
             env = self.recipe()
+        if hasattr(env, "env_method"):
+            raise InputError(
+                "This is Stable-Baselines3's VecEnv: pass the id or factory inside it, with n_envs."
+            )
         if not _is_env(env):
             raise InputError(
                 "An environment is a Gymnasium id, class, factory, Env or VectorEnv, or a CompiledEnv, "
@@ -37,7 +41,7 @@ class Source:
             )
         self.compiled: CompiledEnv | None = env if isinstance(env, CompiledEnv) else None
         self.sample: Any = AsGymnasium(env) if self.compiled else env
-        self.is_vector = hasattr(self.sample, "num_envs")  # EnvPool's class derives from Env
+        self.is_vector = _is_vector(self.sample)
         self.name: str = self.recipe.name if self.recipe else type(getattr(env, "unwrapped", env)).__name__
 
     @property
@@ -124,6 +128,9 @@ def make_copies(factory: Any, numbers: range, rows: Rows, seed: int, group: int 
 
 
 def _is_env(thing: Any) -> bool:
-    if isinstance(thing, gymnasium.Env | gymnasium.vector.VectorEnv | CompiledEnv):
-        return True
-    return not isinstance(thing, type) and hasattr(thing, "num_envs") and hasattr(thing, "step")
+    return isinstance(thing, gymnasium.Env | CompiledEnv) or _is_vector(thing)
+
+
+def _is_vector(thing: Any) -> bool:
+    is_envpool = isinstance(thing, gymnasium.Env) and hasattr(thing, "num_envs") and hasattr(thing, "recv")
+    return is_envpool or isinstance(thing, gymnasium.vector.VectorEnv)

@@ -15,7 +15,8 @@ from matinee.parallel.cores import check_room, usual_workers
 from matinee.parallel.hogwild import HogwildTrainer
 from matinee.parallel.spread import SpreadCopies
 from matinee.parallel.worker import LocalWorker
-from matinee.training.compiled import CompiledTrainer, rollout_length
+from matinee.training.compiled import CompiledTrainer
+from matinee.training.compiled_collector import rollout_length
 from matinee.training.limits import check_fits
 from matinee.training.program import Program, State
 from matinee.training.trainer import GymnasiumTrainer, Trainer

@@ -45,7 +45,7 @@ class Masks:
     def read_legal(self, mask: Any) -> Table:
         """`read`, for a state in which something must be done."""
         table = self.read(mask)
-        if not table.any(axis=-1).all():
+        if np.count_nonzero(table.any(axis=-1)) < len(table):  # quicker than all()
             raise Malformed("the action mask is all false, so no action is legal")
         return table
 
@@ -66,7 +66,7 @@ def _flags(mask: Any, size: int) -> np.ndarray:
     if flat.size != size:
         raise Malformed(f"the action mask has {flat.size} entries, but its space has {size} options")
     flags = flat.astype(bool, copy=False)
-    if flags is not flat and (flags != flat).any():
+    if flags is not flat and np.count_nonzero(flags != flat):
         raise Malformed("the action mask holds values other than 0 and 1")
     return flags
 

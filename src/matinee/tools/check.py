@@ -132,7 +132,9 @@ def _examine(source: Source, report: Report, steps: int, seed: int, deadline: fl
         )
     report.warnings += itertools.chain(_of_observations(walk), _of_outcomes(outcomes, walk.episodes))
     if not source.compiled and not source.is_vector:
-        report.warnings += _of_cost(np.array(walk.seconds), outcomes[:, [TERMINATED, TRUNCATED]].any(axis=1))
+        report.warnings += _of_cost(
+            np.array(walk.seconds), outcomes[:, TERMINATED] + outcomes[:, TRUNCATED] > 0
+        )
 
 
 def _of_spaces(spaces: Spaces) -> Iterator[str]:

@@ -125,7 +125,7 @@ def _steps_per_second(env: gymnasium.Env) -> float:
     layer = env
     while isinstance(layer, gymnasium.Wrapper):
         if isinstance(layer, Atari):
-            return _ATARI_RATE / layer._skip
+            return _ATARI_RATE / layer.skip
         layer = layer.env
     return env.metadata.get("render_fps") or _USUAL_RATE
 
