@@ -25,15 +25,17 @@ def device() -> Any:
 
     JAX's shared CPU client hands each call to another thread, which takes 35 µs where the call takes 8.
     """
-    if jax.default_backend() != "cpu":
-        return jax.devices()[0]
+    return cpu_device() if jax.default_backend() == "cpu" else jax.devices()[0]
+
+
+def cpu_device() -> Any:
     client: Any = xla_client.make_cpu_client(asynchronous=False)
     return client.devices()[0]
 
 
-def put(tree: T) -> T:
+def put(tree: T, on: Any = None) -> T:
     """Copy arrays to our device. A compiled function runs there if one of its arguments came from here."""
-    return jax.device_put(jax.tree.map(np.array, tree), device())
+    return jax.device_put(jax.tree.map(np.array, tree), on or device())
 
 
 def fetch(tree: T) -> T:

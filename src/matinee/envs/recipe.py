@@ -1,5 +1,6 @@
 """How to make an environment, as a value that can be called, sent to a worker and described in a file."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -97,7 +98,9 @@ class Environment:
                 atari.register()  # a worker has not yet
                 return atari.make(self._maker, **kwargs)
             if isinstance(self._maker, EnvSpec):
-                return gymnasium.make(self._maker, disable_env_checker=True, **kwargs)
+                # We check each step ourselves, and never step before a reset.
+                spec = dataclasses.replace(self._maker, order_enforce=False, disable_env_checker=True)
+                return gymnasium.make(spec, **kwargs)
             return self._maker(**kwargs)
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
             for package, extra in _EXTRAS.items():

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from matinee import compiler
 from matinee.algorithms import settings
 from matinee.algorithms.off_policy import OffPolicy
 from matinee.errors import FileError
@@ -35,7 +34,7 @@ class Checkpoint(NamedTuple):
         trainer, tally = journal.trainer, journal.trainer.program.tally
         if self.replay:
             trainer.replay = None  # so that there are never three in memory
-            trainer.replay = compiler.put(self.replay)
+            trainer.replay = trainer.put(self.replay)
         tally.names = max(tally.names, tuple(self.header["metrics"]), key=len)  # a report may precede tracing
         journal.restore(self.header["journal"], self.place)
 

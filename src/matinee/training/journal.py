@@ -106,12 +106,12 @@ class CompiledJournal(Journal):
     def _restore_place(self, arrays: Arrays) -> None:
         trainer = self.trainer
         self._apply_changes(math.inf)
-        trainer._bits, trainer.sums = compiler.put((arrays["bits"], arrays["sums"]))  # type: ignore[assignment]
+        trainer._bits, trainer.sums = trainer.put((arrays["bits"], arrays["sums"]))
         trainer._episodes = arrays["episodes"]
         treedef: Any
         likes, treedef = jax.tree.flatten(trainer.begin())
         leaves: Any = [
-            compiler.put(arrays[name]) for i in range(len(arrays)) if (name := f"envs.{i}") in arrays
+            trainer.put(arrays[name]) for i in range(len(arrays)) if (name := f"envs.{i}") in arrays
         ]
         shapes = [(jax.random.key_data(x) if _is_key(x) else x).shape for x in likes]
         if [leaf.shape for leaf in leaves] == shapes:
@@ -195,7 +195,7 @@ class GymnasiumJournal(Journal):
         return arrays | {"sums": np.array(self.trainer.sums)}
 
     def _restore_place(self, arrays: Arrays) -> None:
-        self.trainer.sums = compiler.put(arrays["sums"])  # type: ignore[assignment]
+        self.trainer.sums = self.trainer.put(arrays["sums"])
         if "row.0" not in arrays:
             return
         row = [arrays[f"row.{i}"] for i in range(len(self._arrays))]

@@ -16,6 +16,7 @@ from matinee.envs.copies import Copies, Episode
 from matinee.training.collector import Collector, Recording, transitions
 from matinee.training.interrupts import Shield
 from matinee.training.limits import diverged
+from matinee.training.one_core import one_core_for
 from matinee.training.program import Program, State, Weights
 from matinee.training.replay import Replay
 from matinee.training.tally import Sums
@@ -26,10 +27,10 @@ class Trainer(abc.ABC):
 
     report_every = 1000  # steps
 
-    def __init__(self, program: Program, state: State) -> None:
-        self.program, self.shield = program, Shield()
+    def __init__(self, program: Program, state: State, device: Any = None) -> None:
+        self.program, self.shield, self._device = program, Shield(), device
         self.state = state
-        self.sums: Sums = compiler.put(program.tally.zeros())  # type: ignore[assignment]
+        self.sums: Sums = self.put(program.tally.zeros())
         self.replay: Replay | None = None
         if isinstance(program.algorithm, OffPolicy):
             self.replay = program.compiled(_empty_replay, keep_unused=True)(self.sums)
@@ -41,13 +42,17 @@ class Trainer(abc.ABC):
 
     @state.setter
     def state(self, state: State) -> None:
-        self._packed = compiler.put(self.program.state_layout.pack(state))
+        self._packed = self.put(self.program.state_layout.pack(state))
         self.steps = int(state.steps)
         self._acting: list[Array] | None = None
 
     @property
     def weights(self) -> Weights:
         return self.state.weights
+
+    def put(self, tree: Any) -> Any:
+        """Copy arrays to this trainer's device."""
+        return compiler.put(tree, self._device)
 
     def learning(self, budget: int) -> contextlib.AbstractContextManager[None]:
         """Around the calls of `advance` that lead to `budget` steps, so that workers need not stop."""
@@ -61,7 +66,7 @@ class Trainer(abc.ABC):
         """The means of the metrics since the last report."""
         if not all(np.isfinite(buffer).all() for buffer in self._packed):
             raise diverged()
-        sums, self.sums = compiler.fetch(self.sums), compiler.put(self.program.tally.zeros())  # type: ignore[assignment]
+        sums, self.sums = compiler.fetch(self.sums), self.put(self.program.tally.zeros())
         return self.program.tally.means(np.asarray(sums))
 
     @abc.abstractmethod
@@ -79,11 +84,14 @@ class Trainer(abc.ABC):
 
 class GymnasiumTrainer(Trainer):
     def __init__(self, program: Program, state: State, copies: Copies) -> None:
-        super().__init__(program, state)
+        one_core = one_core_for(program)
+        super().__init__(program, state, one_core and one_core.device)
         self.collector = Collector(program, copies)
         self.after_iteration: Callable[[], None] | None = None  # see `GymnasiumJournal`
         self.ended: list[Episode] = []  # taken from the copies, but not yet reported
         self._learn = program.compiled(learn, donate_argnums=(0, 1, 2))
+        if one_core:
+            self._learn = one_core.keeping(self._learn)
 
     def advance(self, until: int, seconds: float) -> None:
         deadline = time.perf_counter() + seconds
