@@ -38,10 +38,10 @@ class Workload:
 
 
 WORKLOADS = [
-    Workload(PPO(), "CartPole-v1", 1_000_000),
-    Workload(PPO(), "jax/CartPole-v1", 10_000_000),
-    Workload(SAC(), "Pendulum-v1", 100_000),
-    Workload(SAC(), "jax/Pendulum-v1", 100_000, replay=1_000_000),
+    Workload(PPO(), "CartPole-v1", 400_000),
+    Workload(PPO(), "jax/CartPole-v1", 1_500_000),
+    Workload(SAC(), "Pendulum-v1", 10_000),
+    Workload(SAC(), "jax/Pendulum-v1", 12_000, replay=1_000_000),
 ]
 WAYS = {"no folder": None, "logs and checkpoints": {"eval_every": 0}, "and evaluations": {}}
 
