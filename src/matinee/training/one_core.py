@@ -2,7 +2,7 @@
 
 XLA hands part of any wide computation to its thread pool, and no option stops that. Waking another core,
 and being woken by it, takes about 60 µs: half of an A2C update. With one pool thread, held on the caller's
-core for the length of the call, it takes 10.
+core for the length of the call, most of that is saved.
 """
 
 import contextlib
@@ -20,7 +20,9 @@ from matinee.algorithms.off_policy import OffPolicy
 from matinee.training.program import Program
 
 _THREADS = Path("/proc/self/task")
-_SHORT = 1_500_000  # the policy's weights times the rows of an iteration. Beyond this, more cores pay.
+# The policy's weights times the rows of an iteration. The gain was measured near 400,000; this is an estimate
+# of where it ends.
+_SHORT = 1_500_000
 
 
 class OneCore:
