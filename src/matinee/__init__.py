@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from matinee.garbage import uncollected
+
 if TYPE_CHECKING:
     from matinee import estimators as estimators
     from matinee.agent import Agent as Agent
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from matinee.tools.plot import plot as plot
     from matinee.tools.record import record as record
     from matinee.tools.seeds import train_seeds as train_seeds
+    from matinee.tools.tune import tune as tune
     from matinee.training.evaluation import Evaluation as Evaluation
     from matinee.training.evaluation import evaluate as evaluate
     from matinee.transition import Action as Action
@@ -52,6 +55,7 @@ _MODULES = {
     "errors": ["MatineeError"],
     "spaces": ["Spaces"],
     "tools.seeds": ["train_seeds"],
+    "tools.tune": ["tune"],
     "tools.plot": ["plot"],
     "tools.record": ["record"],
     "training.evaluation": ["Evaluation", "evaluate"],
@@ -67,7 +71,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("matinee.estimators")
     if name not in _HOMES:
         raise AttributeError(f"module 'matinee' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"matinee.{_HOMES[name]}"), name)
+    with uncollected():
+        return getattr(importlib.import_module(f"matinee.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

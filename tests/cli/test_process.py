@@ -24,7 +24,7 @@ def environ(tmp_path_factory):
     return os.environ | {"MATINEE_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
 
 
-@pytest.mark.parametrize("words", ["--help", "--version", "train --help"])
+@pytest.mark.parametrize("words", ["--help", "--version", "train --help", "tune --help"])
 def test_the_first_pages_of_help_import_no_jax(words):
     code = f"import sys, matinee.cli; matinee.cli.main({words.split()}); assert 'jax' not in sys.modules"
     assert "matinee" in subprocess.check_output([sys.executable, "-c", code], text=True)

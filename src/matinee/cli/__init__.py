@@ -12,6 +12,7 @@ from matinee.errors import MatineeError, unknown
 
 COMMANDS = {
     "train": ("ALGORITHM ENV", "train an agent"),
+    "tune": ("ALGORITHM ENV", "search for better settings"),
     "eval": ("AGENT [ENV]", "score an agent on fresh episodes"),
     "resume": ("DIR", "go on with a run that was stopped"),
     "plot": ("DIR...", "draw learning curves"),

@@ -69,13 +69,18 @@ def describe(result: dict[str, Any]) -> str:
 
 def _resume_command(out: str, env: Environment, eval_env: Environment | None, ray: str | None) -> str:
     """With whatever the run's files name but cannot make us run or contact."""
-    words = ["matinee", "resume", out]
+    return shlex.join(
+        ["matinee", "resume", out, *code_flags(env, eval_env), *(["--ray", ray] if ray else [])]
+    )
+
+
+def code_flags(env: Environment, eval_env: Environment | None) -> list[str]:
+    """The words that name again what a file holds only as a name, because it is code."""
+    words = []
     if ":" in env.name or (env.kwargs and not env.to_json()["by_id"]):
         words.append(env.name)
     if eval_env and eval_env.name != env.name:
         words += ["--eval-env", eval_env.name]
-    if ray:
-        words += ["--ray", ray]
     if env.wrapper_names:
         words += ["--wrappers", *env.wrapper_names]
-    return shlex.join(words)
+    return words

@@ -87,7 +87,7 @@ def _group(kind: type, hints: dict[str, Any]) -> type:
         arg = tyro.conf.arg(
             help=_explanations(kind).get(field.name, ""),
             help_behavior_hint=""
-            if field.default in (None, ()) or SWITCH in marks
+            if field.default in (None, ()) or SWITCH in marks or inspect.isabstract(kind)
             else f"(default: {shown})",
         )
         annotated: Any = Annotated[str, spec, arg]

@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import matinee
+from matinee.algorithms.base import Algorithm
 from matinee.algorithms.catalogue import algorithm_class
 from matinee.algorithms.settings import Count
-from matinee.cli import flags
+from matinee.cli import auto, flags
 from matinee.cli.environment import TrainingEnvFlags
 from matinee.cli.finish import RESULT, RunFlags, describe, finish
 from matinee.cli.output import result_only
+from matinee.cli.train import AUTO
+from matinee.envs.recipe import Environment
 from matinee.errors import InputError
 from matinee.runs.agent_file import algorithm_of
 from matinee.runs.folder import remove_if_unused
@@ -45,32 +48,33 @@ class Options(RunFlags):
 
 
 def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
-    saved = RunSettings.read(Path(config)) if config else None
-    if saved:
-        if name and algorithm_class(name) is not algorithm_class(saved.algorithm):
-            raise InputError(f"{config!r} holds settings of {saved.algorithm}, not of {name}.")
-        name = saved.algorithm
-        algorithm_of(name, saved.settings)
-    assert name
-    kind = algorithm_class(name)
-    about = f"{inspect.getdoc(kind)} Presets: {', '.join(kind.presets) or 'none'}."
+    name, saved = read_config(name, config)
+    kind: Any = Algorithm if name == AUTO else algorithm_class(name)
+    about = (
+        auto.ABOUT
+        if name == AUTO
+        else f"{inspect.getdoc(kind)} Presets: {', '.join(kind.presets) or 'none'}."
+    )
     groups = {"environment": TrainingEnvFlags, "length": Plan, "run": Options, name.replace("-", "_"): kind}
     env_flags, planned, given, changes = flags.parse(f"matinee train {name}", about, groups, args)
 
     inherited = {key: getattr(saved, key) for key in ("seed", "workers", "start_from")} if saved else {}
     options, envs = Options(**inherited | given), TrainingEnvFlags(**env_flags)
     plan = dataclasses.replace(saved.plan if saved else Plan(), **planned)
-    values = saved.settings if saved else {}
-    if options.preset:
-        kind.preset(options.preset)  # refuses an unknown name
-        values = values | kind.presets[options.preset]
-    algorithm = kind.from_settings(values | changes)
+    if name == AUTO and options.preset:
+        raise InputError("A preset belongs to one algorithm: name that in place of auto.")
+    values = settings_under_flags(kind, saved, options.preset)
 
     with result_only(options.json) as show:
         env = envs.environment(saved.env if saved else None)
         eval_env = envs.eval_environment(env, saved)
+        if name == AUTO:
+            agents = None if options.ray else options.seeds or 1
+            name, changes, workers, _ = auto.decide(env, args, changes, options.workers, agents=agents)
+            options = dataclasses.replace(options, workers=workers if workers > 1 else options.workers)
+        algorithm = algorithm_class(name).from_settings(values | changes)
         learn = functools.partial(finish, plan=plan, options=options, envs=(env, eval_env))
-        with _run_folder(options.out, f"{name}-{env.name.rpartition(':')[2]}") as out:
+        with run_folder(options.out, name, env) as out:
             shared: dict[str, Any] = {"seed": options.seed, "n_envs": changes.get("n_envs"), "out": out}
             shared |= {"workers": options.workers, "ray": options.ray, "eval_env": eval_env}
             if options.seeds is None:
@@ -91,14 +95,38 @@ def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
             )
 
 
+def read_config(name: str | None, config: str | None) -> tuple[str, RunSettings | None]:
+    """The algorithm's name, which the file may give, and the file's contents."""
+    if not config:
+        if name is None:
+            raise InputError("--config needs the name of a settings file.")
+        return name, None
+    saved = RunSettings.read(Path(config))
+    if name == AUTO or (name and algorithm_class(name) is not algorithm_class(saved.algorithm)):
+        raise InputError(f"{config!r} holds settings of {saved.algorithm}, not of {name}.")
+    algorithm_of(saved.algorithm, saved.settings)
+    return saved.algorithm, saved
+
+
+def settings_under_flags(
+    kind: type[Algorithm], saved: RunSettings | None, preset: str | None
+) -> dict[str, Any]:
+    """The preset's on top of the file's."""
+    values = saved.settings if saved else {}
+    if preset:
+        kind.preset(preset)  # refuses an unknown name
+        return values | kind.presets[preset]
+    return values
+
+
 @contextlib.contextmanager
-def _run_folder(chosen: str | None, label: str) -> Iterator[Path]:
+def run_folder(chosen: str | None, label: str, env: Environment) -> Iterator[Path]:
     """The chosen folder, or a new numbered one, which is taken back if the run is refused."""
     if chosen is not None:
         yield Path(chosen)
         return
     for number in itertools.count(1):
-        out = Path("runs", re.sub(r"[^\w.-]+", "-", f"{label}-{number}"))
+        out = Path("runs", re.sub(r"[^\w.-]+", "-", f"{label}-{env.name.rpartition(':')[2]}-{number}"))
         with writing(out.parent):
             out.parent.mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError):

@@ -19,8 +19,9 @@ from matinee.spaces import Spaces
 from matinee.spaces.observations import image_axes
 from matinee.transition import Action
 
+WORKERS_PAY = 5e-4  # seconds a step, from which worker processes pay
+
 _REPLAYED = 50  # steps that are taken twice, to see whether the seed decides them
-_SLOW_STEP = 5e-4  # seconds, from which worker processes pay
 _WIDE_CODE = 10_000
 
 
@@ -59,7 +60,7 @@ def check(env: Any, steps: int = 2000, *, seed: int = 0, time_limit: float = 20.
     return report
 
 
-class _Walk:
+class Walk:
     """Random steps, and what was seen on the way."""
 
     def __init__(self, source: Source, seed: int) -> None:
@@ -75,7 +76,7 @@ class _Walk:
         self.seconds: list[float] = []
         self.episodes: list[Episode] = []
 
-    def go(self, steps: int, deadline: float) -> "_Walk":
+    def go(self, steps: int, deadline: float) -> "Walk":
         rows = self.rows
         for _ in range(steps):
             actions, started = self._random_actions(), time.perf_counter()
@@ -88,6 +89,11 @@ class _Walk:
                 break
         self.episodes = self._copies.finished()
         return self
+
+    def seconds_per_step(self, skip: int = 0) -> float:
+        """Of one copy, with its share of the resets, after the first `skip` steps."""
+        valid = sum(int(outcome[:, VALID].sum()) for outcome in self.outcomes[skip:])
+        return sum(self.seconds[skip:]) / max(1, valid)
 
     def _note(self) -> None:
         rows = self.rows
@@ -112,11 +118,11 @@ def _examine(source: Source, report: Report, steps: int, seed: int, deadline: fl
     report.facts["observations"] = _one_line(spaces.observation_space)
     report.facts["actions"] = _one_line(spaces.action_space) + (", with masks" if spaces.masked else "")
     report.warnings += _of_spaces(spaces)
-    first = _Walk(source, seed).go(min(steps, _REPLAYED), deadline)  # also warms up, before the timing
-    walk = _Walk(source, seed).go(-(-steps // first.rows.copies), deadline)
+    first = Walk(source, seed).go(min(steps, _REPLAYED), deadline)  # also warms up, before the timing
+    walk = Walk(source, seed).go(-(-steps // first.rows.copies), deadline)
     outcomes = np.concatenate(walk.outcomes)
     outcomes = outcomes[outcomes[:, VALID] > 0]
-    report.seconds_per_step = cost = sum(walk.seconds) / len(outcomes)
+    report.seconds_per_step = cost = walk.seconds_per_step()
     report.facts["rewards"] = f"{outcomes[:, REWARD].min():.4g} to {outcomes[:, REWARD].max():.4g}"
     report.facts["episodes"] = f"{len(walk.episodes):,} in {len(outcomes):,} random steps"
     if walk.episodes:
@@ -147,7 +153,7 @@ def _of_spaces(spaces: Spaces) -> Iterator[str]:
             yield f"{part.name} becomes a one-hot code of {width:,} entries: if it is a quantity, use a Box."
 
 
-def _of_observations(walk: _Walk) -> Iterator[str]:
+def _of_observations(walk: Walk) -> Iterator[str]:
     for part, lowest, highest in zip(walk.spaces.observations.parts, walk.lowest, walk.highest, strict=True):
         if part.is_box:
             with np.errstate(over="ignore"):
@@ -179,7 +185,7 @@ def _of_outcomes(outcomes: np.ndarray, episodes: list[Episode]) -> Iterator[str]
 
 
 def _of_cost(seconds: np.ndarray, with_reset: np.ndarray) -> Iterator[str]:
-    if seconds.mean() < _SLOW_STEP:
+    if seconds.mean() < WORKERS_PAY:
         return
     yield "The environment will take most of the time: step it on several cores, with workers."
     if not with_reset.all() and seconds[with_reset].sum() > 2 * seconds[~with_reset].sum():

@@ -60,19 +60,32 @@ def train_seeds(
     job.check_folders(numbers)
     with Agent(algorithm, env, **settings) as trial:  # refuses bad input before any process starts
         assert trial._source
-        lent = any(source and source.is_lent for source in (trial._source, trial._eval_source))
+        lent, at_once = borrows(trial), min(len(numbers), agents_at_once(trial))
         each = count_workers(trial._program, trial._source, trial._workers)
-        at_once = min(len(numbers), usual_workers(worker_bytes(trial._program)) // each)
     if ray is not None:
         if lent:
             raise InputError("An instance cannot be copied to a cluster: pass the id, class or factory.")
         cluster = Cluster(ray, len(numbers), at_least=1, cpus=each)
         results = _spread(dataclasses.replace(job, far=True), numbers, cluster.size, cluster.start)
-    elif at_once > 1 and not lent and jax.default_backend() == "cpu":
+    elif at_once > 1:
         results = _spread(job, numbers, at_once, LocalWorker)
     else:
         results = {number: job.train(number) for number in numbers}
     return [job.revive(results[number]) for number in numbers]
+
+
+def borrows(agent: Agent) -> bool:
+    """Whether it was lent an instance of an environment, which cannot go to another process."""
+    return any(source and source.is_lent for source in (agent._source, agent._eval_source))
+
+
+def agents_at_once(agent: Agent) -> int:
+    """How many like it this machine has room to train side by side. Workers leave an accelerator idle."""
+    assert agent._source
+    if borrows(agent) or jax.default_backend() != "cpu":
+        return 1
+    each = count_workers(agent._program, agent._source, agent._workers)
+    return max(1, usual_workers(worker_bytes(agent._program)) // each)
 
 
 class _Result(NamedTuple):
