@@ -9,29 +9,17 @@ their compilation caches, so their later repeats start warm. Run this on an othe
 import argparse
 import json
 import os
-import platform
-import re
 import sys
 import tempfile
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-import psutil
-from launch import RunFailed, install, launch
+from launch import PEERS, RunFailed, hardware, install, launch, unwind_on_sigterm
 from table import FIGURES, table
 from workloads import COMMAND_LINE, MATINEE, REQUIREMENTS, WORKLOADS, Contestant, Workload
 
 HERE = Path(__file__).parent
-
-
-def hardware() -> dict[str, Any]:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return {
-        "processor": model[1] if model else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)),
-        "memory_gigabytes": round(psutil.virtual_memory().total / 1e9),
-    }
 
 
 def run_variants(python: Path, contestant: Contestant, job: dict, variants: list[str]) -> dict[str, dict]:
@@ -55,6 +43,8 @@ def measure(workload: Workload, pythons: list[tuple[Contestant, Path]], repeats:
     for repeat in range(repeats):
         for contestant, python in pythons:
             name, job = contestant.name, workload.work
+            if contestant.venv is None:
+                job["settings"] = workload.our_settings
             if repeat and name not in entries:
                 continue
             if contestant is COMMAND_LINE:  # it is told its number of steps beforehand
@@ -128,7 +118,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("patterns", nargs="*", metavar="PATTERN", help="part of a workload's name, or a glob (default: all)")
     add("--repeats", type=int, default=3, help="runs of each library on each workload (default: 3)")
     add("--results", type=Path, default=HERE / "results" / "throughput.json", help="the file to merge into")
-    add("--peers", type=Path, default=HERE / ".peers", help="the folder of the peers' virtual environments")
+    add("--peers", type=Path, default=PEERS, help="the folder of the peers' virtual environments")
     add("--peer-python", default=sys.executable, help="the interpreter from which those are made")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--table", action="store_true", help="print the stored results and run nothing")
@@ -140,6 +130,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = make_parser()
     args = parser.parse_args()
+    unwind_on_sigterm()
     if args.repeats < 1:
         parser.error("--repeats must be at least 1.")
     workloads = {}
@@ -159,7 +150,7 @@ def main() -> int:
             print("The stored results come from other hardware, and will be replaced.", file=sys.stderr)
             results = {"hardware": hardware(), "workloads": {}}
         with tempfile.TemporaryDirectory() as cache:
-            os.environ |= {"MATINEE_CACHE_DIR": cache, "JAX_PLATFORMS": "cpu"}
+            os.environ["MATINEE_CACHE_DIR"] = cache
             complete = run_all(workloads, results, args)
     print(table(workloads, results))
     return 0 if complete else 1

@@ -24,6 +24,31 @@ REQUIREMENTS = {
     "rltools": ("rltools[mkl]==2.2.1", "gymnasium==1.4.0"),
 }
 
+# Matinee's settings that change its work and that no workload states, because the peers have no choice
+# or do the same anyway. With these, the work stays as it is when Matinee's defaults change.
+_ANY = {"optimizer": "adam", "clip_rewards": False}
+_ON_POLICY = {**_ANY, "memory": None}
+_A2C = {
+    **_ON_POLICY,
+    "estimator": "gae",
+    "gae_lambda": 1.0,
+    "critic": "td_lambda",
+    "q_critic": None,
+    "normalize_advantage": False,
+    "discount_gradient": False,
+    "sum_over_time": False,
+}
+_OFF_POLICY = {**_ANY, "n_steps": 1, "policy_delay": 1, "max_grad_norm": None}
+PINNED: dict[str, Options] = {
+    "PPO": {**_ON_POLICY, "normalize_advantage": True, "sequence_length": 16},
+    "A2C": _A2C,
+    "A3C": {**_A2C, "optimizer": "rmsprop", "share_statistics": True},
+    "SAC": {**_OFF_POLICY, "ent_coef": "auto"},
+    "TD3": {**_OFF_POLICY, "noise": "gaussian", "n_critics": 2, "target_policy_noise": 0.2},
+    "DDPG": {**_OFF_POLICY, "noise": "gaussian", "n_critics": 1, "target_policy_noise": 0.0},
+}
+NATURE_CNN = {"convolutions": [[32, 8, 4], [64, 4, 2], [64, 3, 1]]}
+
 
 @dataclass(frozen=True)
 class Contestant:
@@ -58,6 +83,10 @@ class Workload:
         """Everything that decides how much work a step is: what a runner receives."""
         names = ("algorithm", "env", "n_envs", "settings", "workers", "seeds", "act_only")
         return {name: getattr(self, name) for name in names}
+
+    @property
+    def our_settings(self) -> Options:
+        return PINNED[self.algorithm] | (NATURE_CNN if self.env.startswith("ALE/") else {}) | self.settings
 
 
 def sb3(name: str = "Stable-Baselines3", variants: dict[str, Options] | None = None) -> Contestant:

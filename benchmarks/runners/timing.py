@@ -1,4 +1,4 @@
-"""The clock that every runner shares. A runner gets one JSON argument and prints one JSON result."""
+"""The clock that every runner shares. A runner gets one JSON argument and prints lines of JSON."""
 
 import json
 import math
@@ -16,7 +16,7 @@ CALL_SECONDS = 0.4  # long enough to hide what a library spends on entering its 
 def read_job() -> SimpleNamespace:
     """The workload, with the chosen variant's options in `variant`."""
     job = SimpleNamespace(**json.loads(sys.argv[1]))
-    job.iteration = job.n_envs * job.settings.get("n_steps", 1)
+    job.iteration = job.n_envs * job.settings.get("train_freq", job.settings.get("n_steps", 1))
     job.first_update = job.settings.get("learning_starts", 0) + job.iteration
     return job
 
@@ -26,14 +26,14 @@ def timed(advance: Callable[[int], int], steps: int) -> tuple[int, float]:
     return advance(steps), time.perf_counter() - start
 
 
-def steady_rate(advance: Callable[[int], int], iteration: int) -> float:
+def steady_rate(advance: Callable[[int], int], iteration: int, least_seconds: float) -> float:
     """Steps a second of `advance(steps)`, which blocks and returns the number of steps that it took.
 
     Calls grow until they are long enough. The first call of the final size may compile, so it is left out.
     """
     iterations = 1
     calls: list[tuple[int, float]] = []
-    while len(calls) < 3 or sum(seconds for _, seconds in calls[1:]) < STEADY_SECONDS:
+    while len(calls) < 3 or sum(seconds for _, seconds in calls[1:]) < least_seconds:
         steps, seconds = timed(advance, iterations * iteration)
         calls.append((steps, seconds))
         if seconds < CALL_SECONDS / 2:
@@ -42,15 +42,24 @@ def steady_rate(advance: Callable[[int], int], iteration: int) -> float:
     return sum(steps for steps, _ in calls[1:]) / sum(seconds for _, seconds in calls[1:])
 
 
+def say(**message: object) -> None:
+    print(json.dumps(message), flush=True)
+
+
+def versions(packages: list[str]) -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+
+
 def report(ready_at: float, rate: float, packages: list[str]) -> None:
-    versions = {"python": platform.python_version(), **{name: version(name) for name in packages}}
-    print(json.dumps({"ready_at": ready_at, "steps_per_second": rate, "versions": versions}), flush=True)
+    say(ready_at=ready_at, steps_per_second=rate, versions=versions(packages))
 
 
-def time_training(advance: Callable[[int], int], job: SimpleNamespace, packages: list[str]) -> None:
+def time_training(
+    advance: Callable[[int], int], job: SimpleNamespace, packages: list[str], seconds: float = STEADY_SECONDS
+) -> None:
     advance(job.first_update)
     ready_at = time.time()
-    report(ready_at, steady_rate(advance, job.iteration), packages)
+    report(ready_at, steady_rate(advance, job.iteration, seconds), packages)
 
 
 def time_calls(call: Callable[[], object], packages: list[str]) -> None:

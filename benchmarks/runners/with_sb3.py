@@ -46,7 +46,7 @@ def choose_torch(job: SimpleNamespace, activation: str) -> tuple[type, dict[str,
     torch.distributions.Distribution.set_default_validate_args(False)
     policy: dict[str, Any] = {"activation_fn": {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[activation]}
     if job.algorithm != "A2C":
-        policy["optimizer_kwargs"] = {"fused": True, "eps": 1e-5}
+        policy["optimizer_kwargs"] = {"fused": True, "eps": 1e-5 if job.algorithm == "PPO" else 1e-8}
     if "memory" in job.settings or job.env == "MaskedTaxi":
         import sb3_contrib
 
@@ -92,19 +92,19 @@ def build(job: SimpleNamespace, env: VecEnv) -> tuple[Any, list[str]]:
     return model, [*packages, "gymnasium"]
 
 
+def advance(model: Any, steps: int) -> int:
+    before = model.num_timesteps
+    return model.learn(steps, reset_num_timesteps=False, log_interval=None).num_timesteps - before
+
+
 if __name__ == "__main__":
     job = timing.read_job()
     env = make_copies(job)  # forks, so it comes before JAX starts
     torch.set_num_threads(job.variant.get("threads", 1))
     model, packages = build(job, env)
-
-    def advance(steps: int) -> int:
-        before = model.num_timesteps
-        return model.learn(steps, reset_num_timesteps=False, log_interval=None).num_timesteps - before
-
     if job.act_only:
         obs, _ = environments.make(job.env).reset(seed=0)
         timing.time_calls(lambda: model.predict(obs, deterministic=True), packages)
     else:
-        timing.time_training(advance, job, packages)
+        timing.time_training(partial(advance, model), job, packages)
     env.close()
