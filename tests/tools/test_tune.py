@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import itertools
 import json
 import os
 import signal
@@ -162,7 +163,7 @@ def test_merit_is_fewer_failures_then_the_target_then_fewer_steps_then_return():
         Score([9, 9], [90, 90], [True, True]),
         Score([8, 8], [80, 80], [True, True]),
     ]
-    assert sorted(rising[::-1], key=lambda score: score.merit) == rising
+    assert all(worse.merit < better.merit for worse, better in itertools.pairwise(rising))
 
 
 def test_a_diverged_trial_fails_alone_and_the_stages_add_up_to_a_plain_run():
