@@ -13,7 +13,7 @@ from matinee.algorithms.base import Algorithm
 from matinee.algorithms.catalogue import algorithm_name
 from matinee.envs.source import Source
 from matinee.errors import InputError, whole_number
-from matinee.parallel.trainers import check_trainable, make_trainer
+from matinee.parallel.trainers import check_trainable, make_trainer, start_compiling
 from matinee.policy import Policy
 from matinee.runs.agent_file import SavedAgent, algorithm_of, recipe_of
 from matinee.runs.folder import Folder, settings_in
@@ -291,6 +291,9 @@ class Agent(Policy):
         if self._trainer is None:
             program, source = self._program, self._open_source()
             check_trainable(program, source, self._workers, self._ray)
+            if state is None and self._weights is None:
+                program.start_compiling_weights()
+            start_compiling(program, source, self._workers, self._ray)
             if state is None:
                 trained = self._steps > 0 or self._started_from is not None
                 weights = self._weights or program.fresh_weights(self.seed)

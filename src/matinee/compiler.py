@@ -1,7 +1,9 @@
 """Where and how our functions are compiled. Nothing here changes JAX for the rest of the process."""
 
+import contextlib
 import enum
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxlib import xla_client
 from jaxtyping import Array, PRNGKeyArray, UInt32
+
+from matinee.garbage import uncollected
 
 T = TypeVar("T")
 
@@ -47,6 +51,24 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit`, with the compiler options that suit small networks."""
     compiler_options = _CPU_OPTIONS if device().platform == "cpu" else None
     return jax.jit(function, compiler_options=compiler_options, **options)
+
+
+def placed(shapes: T, on: Any = None) -> T:
+    """Stand-ins for arrays that `put` will have copied, to give to `start_compiling`."""
+    sharding = put(np.zeros(()), on).sharding  # type: ignore[attr-defined]
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)
+
+
+def start_compiling(function: Any, *args: Any) -> None:
+    """Trace a `jit` function now, and compile it on another thread. Its first call waits for that."""
+    with uncollected():
+        lowered = function.lower(*args)
+
+    def finish() -> None:
+        with contextlib.suppress(Exception):  # the first call raises it again
+            lowered.compile()
+
+    threading.Thread(target=finish, name="matinee-compiler").start()
 
 
 class Stream(enum.IntEnum):

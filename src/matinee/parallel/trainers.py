@@ -50,6 +50,13 @@ def check_trainable(program: Program, source: Source, workers: int | None, ray: 
         check_room(workers - 1)
 
 
+def start_compiling(program: Program, source: Source, workers: int | None, ray: str | None = None) -> None:
+    """Begin on what `make_trainer`'s trainer will need, if it steps Gymnasium copies in time with its updates."""
+    apart = isinstance(program.algorithm, A3C | IMPALA) and count_workers(program, source, workers) > 1
+    if ray is None and not apart and not source.compiled:
+        GymnasiumTrainer.start_compiling(program)
+
+
 def make_trainer(
     program: Program, state: State, source: Source, seed: int, workers: int | None, ray: str | None = None
 ) -> Trainer:

@@ -30,7 +30,7 @@ class Collector:
         self.program, self.copies, self.rows = program, copies, copies.rows
         self.layout = chosen_layout(program)
         (self.chosen,) = allocate(self.layout.shapes(self.rows.steps + 1, program.copies))
-        self._act = program.compiled(_act)
+        self._act = program.compiled(act)
         env_actions: Any = self.layout.views([self.chosen]).env_action
         self._views = [  # made once, as slicing would take a tenth of a step's time
             (
@@ -147,7 +147,7 @@ def chosen_layout(program: Program) -> Layout[Chosen]:
     return Layout.of(program.chosen_shapes, lambda _: np.float32)
 
 
-def _act(program: Program, acting: list[Array], seen: list[Array], previous: Array | None) -> Array:
+def act(program: Program, acting: list[Array], seen: list[Array], previous: Array | None) -> Array:
     row, layout = row_layout(program.spaces).unpack(seen), chosen_layout(program)
     carry = jnp.zeros((program.copies, 0)) if previous is None else layout.unpack([previous]).carry
     obs, index = program.spaces.observations.treedef.unflatten(row.obs), row.index[0].astype(jnp.int32)

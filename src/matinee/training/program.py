@@ -81,6 +81,9 @@ class Program:
             self._compiled[key] = compiler.jit(functools.partial(function, self, *fixed), **options)
         return self._compiled[key]
 
+    def start_compiling_weights(self) -> None:
+        compiler.start_compiling(self._init, compiler.put(np.zeros(2, np.uint32)))
+
     def fresh_weights(self, seed: int) -> Weights:
         return compiler.fetch(self._init(compiler.put(compiler.entropy(seed, compiler.Stream.WEIGHTS))))
 

@@ -2,18 +2,21 @@
 
 import abc
 import contextlib
+import functools
 import numbers
 import time
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array
 
 from matinee import compiler
 from matinee.algorithms.off_policy import OffPolicy
 from matinee.envs.copies import Copies, Episode
-from matinee.training.collector import Collector, Recording, transitions
+from matinee.envs.rows import row_layout
+from matinee.training.collector import Collector, Recording, act, chosen_layout, transitions
 from matinee.training.interrupts import Shield
 from matinee.training.limits import diverged
 from matinee.training.one_core import one_core_for
@@ -92,6 +95,24 @@ class GymnasiumTrainer(Trainer):
         self._learn = program.compiled(learn, donate_argnums=(0, 1, 2))
         if one_core:
             self._learn = one_core.keeping(self._learn)
+
+    @staticmethod
+    def start_compiling(program: Program) -> None:
+        """Compile acting and learning side by side, where their first calls would do it in turn."""
+        one_core, steps = one_core_for(program), program.rollout_steps
+        placed = functools.partial(compiler.placed, on=one_core and one_core.device)
+        rows, chosen = row_layout(program.spaces), chosen_layout(program)
+        previous = chosen.shapes(program.copies)[0] if program.carry_size else None
+        acting, packed = placed(program.acting_layout.shapes()), placed(program.state_layout.shapes())
+        compiler.start_compiling(program.compiled(act), acting, rows.shapes(program.copies), previous)
+        if program.longest_episode:  # the length of its rollouts is not known yet
+            return
+        replay = jax.eval_shape(program.ring.empty) if isinstance(program.algorithm, OffPolicy) else None
+        recording = Recording(
+            rows.shapes(steps + 1, program.copies), *chosen.shapes(steps + 1, program.copies)
+        )
+        learning = program.compiled(learn, donate_argnums=(0, 1, 2))
+        compiler.start_compiling(learning, packed, placed(replay), placed(program.tally.zeros()), recording)
 
     def advance(self, until: int, seconds: float) -> None:
         deadline = time.perf_counter() + seconds
