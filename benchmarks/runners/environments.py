@@ -50,6 +50,19 @@ class TenKeyCartPole(gym.ObservationWrapper):
         return dict.fromkeys(self.keys, observation)
 
 
+class WidePendulum(gym.ObservationWrapper):
+    """Repeats Pendulum's observation to make 1,000 numbers."""
+
+    def __init__(self) -> None:
+        super().__init__(gym.make("Pendulum-v1"))
+        self.picks = np.arange(1000) % 3
+        high = self.env.observation_space.high[self.picks]
+        self.observation_space = gym.spaces.Box(-high, high)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return observation[self.picks]
+
+
 CLASSES = {cls.__name__: cls for cls in (BusyCartPole, MaskedTaxi, TenKeyCartPole)}
 
 
