@@ -171,3 +171,16 @@ def test_summing_over_time_multiplies_the_gradient_by_the_number_of_steps():
 
 def test_reinforce_has_a_critic_only_with_its_baseline_preset():
     assert (REINFORCE().critics, REINFORCE.preset("baseline").critics) == ("", "v")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "rows"),
+    [
+        (A2C(), 40),
+        (PPO(n_epochs=3), 120),
+        (SAC(batch_size=16, gradient_steps=2), 32),
+        (SAC(batch_size=16, gradient_steps=-1), 640),
+    ],
+)
+def test_an_iteration_of_forty_steps_learns_from_so_many_rows(algorithm, rows):
+    assert algorithm.rows_learned(40) == rows

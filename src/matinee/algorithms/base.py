@@ -86,6 +86,10 @@ class Algorithm(abc.ABC):
         """How many numbers acting carries from step to step. They are zero when an episode begins."""
         return 0
 
+    def rows_learned(self, collected: int) -> int:
+        """How many rows an iteration's updates go through, if it collects so many steps."""
+        return collected
+
     @property
     def has_memory(self) -> bool:
         """Whether the policy depends on earlier observations."""

@@ -61,6 +61,9 @@ class OffPolicy(Algorithm):
         size = self.buffer_size or (100_000 if spaces.observations.has_images else 1_000_000)
         return dataclasses.replace(super().fitted_to(spaces), buffer_size=size)
 
+    def rows_learned(self, collected: int) -> int:
+        return self.batch_size * (collected if self.gradient_steps == -1 else self.gradient_steps)
+
     def follow(self, target: State, learned: State) -> State:
         """A target network, moved by `tau` towards the learned one."""
         return jax.tree.map(lambda old, new: old + self.tau * (new - old), target, learned)

@@ -76,6 +76,9 @@ class PPO(OnPolicy):
         fit = explained_variance(value, targets.value, batch.valid)
         return state, jax.tree.map(jnp.mean, metrics) | {"explained_variance": fit}
 
+    def rows_learned(self, collected: int) -> int:
+        return self.n_epochs * collected
+
     def loss(
         self, policy: Packed[ActorCriticNetwork], batch: Transition, targets: Targets
     ) -> tuple[Array, Metrics]:

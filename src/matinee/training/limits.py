@@ -27,22 +27,18 @@ def check_fits(program: Program, rollout_steps: int) -> None:
     check_memory(weights, "The networks", "hidden")
     obs = spaces.observations
     features = sum(part.size if part.is_box else int(part.counts.sum()) for part in obs.parts)
-    widths = (
-        sum(algorithm.architecture.hidden)
-        + 4 * program.carry_size
-        + spaces.masks.options.size
-        + spaces.actions.dim
-    )
+    outputs = spaces.masks.options.size + spaces.actions.dim
+    widths = sum(algorithm.architecture.hidden) + 4 * program.carry_size + outputs
     per_step = 4 * _bytes(obs.example()) + 8 * features + 16 * widths + 256  # an estimate, with activations
+    collected = rollout_steps * program.copies
+    rollout = per_step * collected
     if not isinstance(algorithm, OffPolicy):
-        check_memory(weights + per_step * rollout_steps * program.copies, "A rollout", "n_steps or n_envs")
-        if hasattr(algorithm, "n_epochs"):
-            check_memory(32 * algorithm.n_epochs * rollout_steps * program.copies, "The epochs", "n_epochs")
+        check_memory(weights + rollout, "A rollout", "n_steps or n_envs")
+        check_memory(32 * algorithm.rows_learned(collected), "The epochs", "n_epochs")
         return
-    check_memory(rollout := per_step * rollout_steps * program.copies, "A rollout", "train_freq or n_envs")
-    check_memory(
-        batch := per_step * algorithm.batch_size * algorithm.n_steps, "A batch", "batch_size or n_steps"
-    )
+    batch = per_step * algorithm.batch_size * algorithm.n_steps
+    check_memory(rollout, "A rollout", "train_freq or n_envs")
+    check_memory(batch, "A batch", "batch_size or n_steps")
     check_memory(weights + rollout + batch + _bytes(program.ring.shapes), "The replay buffer", "buffer_size")
 
 

@@ -16,7 +16,6 @@ from typing import Any
 import jax
 
 from matinee import compiler
-from matinee.algorithms.off_policy import OffPolicy
 from matinee.training.program import Program
 
 _THREADS = Path("/proc/self/task")
@@ -68,16 +67,11 @@ class OneCore:
 
 def one_core_for(program: Program) -> OneCore | None:
     """None if the program's updates are too long to gain, or the system is not Linux on a CPU."""
-    algorithm, rows = program.algorithm, program.rollout_steps * program.copies
-    if isinstance(algorithm, OffPolicy):
-        rows = algorithm.batch_size * (rows if algorithm.gradient_steps == -1 else algorithm.gradient_steps)
+    rows = program.algorithm.rows_learned(program.rollout_steps * program.copies)
     weights = sum(leaf.size for leaf in jax.tree.leaves(program.weight_shapes.learner.policy))
-    short = weights * rows * getattr(algorithm, "n_epochs", 1) <= _SHORT
-    return (
-        _shared()
-        if short and not program.longest_episode and not program.spaces.observations.has_images
-        else None
-    )
+    if weights * rows > _SHORT or program.longest_episode or program.spaces.observations.has_images:
+        return None
+    return _shared()
 
 
 @functools.cache
