@@ -53,7 +53,7 @@ class Chatty(Drift):
 
 
 def same_weights(one, other):
-    leaves = [jax.tree.leaves(agent._saved().weights) for agent in (one, other)]
+    leaves = [jax.tree.leaves(agent.trainee.weights) for agent in (one, other)]
     return all(np.array_equal(a, b) for a, b in zip(*leaves, strict=True))
 
 

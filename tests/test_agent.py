@@ -136,6 +136,17 @@ def test_environments_step_on_the_callers_thread_and_only_ours_are_closed():
     assert agent.act([1.0]) in (0, 1)
 
 
+def test_a_closed_agent_never_steps_an_environment_that_it_closed():
+    with (
+        Agent(SMALL_A2C, Counter, eval_env=Counter) as own,
+        Agent(SMALL_A2C, Counter, eval_env=Counter()) as lent,
+    ):
+        pass
+    with pytest.raises(InputError, match="closed"):
+        own.evaluate(1)
+    assert own.evaluate(1, env=Counter).mean == lent.evaluate(1).mean == 15
+
+
 @pytest.mark.parametrize("error", [ZeroDivisionError("mine"), ValueError("mine"), KeyboardInterrupt()])
 def test_an_environments_exception_comes_back_as_itself_and_the_agent_goes_on(error):
     class Breaks(Counter):

@@ -1,6 +1,5 @@
 """The half of an agent that answers questions about observations."""
 
-import abc
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -12,28 +11,23 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from matinee.compiler import Stream, entropy
 from matinee.errors import InputError
 from matinee.spaces.parts import numbers
-from matinee.training.inference import Inference, Inputs, read_inputs
-from matinee.training.program import Program
+from matinee.trainee import Trainee
+from matinee.training.inference import Inputs, read_inputs
 
 
-class Policy(abc.ABC):
+class Policy:
     """Takes raw observations and answers in the environment's units. Asking never changes training."""
 
-    _program: Program
-
-    def __init__(self, seed: int) -> None:
-        self._bits, self._draws = entropy(seed, Stream.ACTING), itertools.count()
-
-    @property
-    @abc.abstractmethod
-    def _inference(self) -> Inference: ...
+    def __init__(self, trainee: Trainee) -> None:
+        self.trainee = trainee  # for the package's own code: it may change in any release
+        self._bits, self._draws = entropy(trainee.seed, Stream.ACTING), itertools.count()
 
     def act(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
         """An action for one observation: the most likely one, or a sample."""
-        if self._program.algorithm.has_memory:
+        if self.trainee.program.algorithm.has_memory:
             raise InputError("This agent has memory, so call predict(obs, state, episode_start), not act.")
-        parts, _ = self._inference.act(self._read(obs, mask), self._random_bits(deterministic))
-        return self._program.spaces.actions.members(parts)[0]
+        parts, _ = self.trainee.inference.act(self._read(obs, mask), self._random_bits(deterministic))
+        return self.trainee.program.spaces.actions.members(parts)[0]
 
     def predict(
         self,
@@ -44,9 +38,9 @@ class Policy(abc.ABC):
         action_masks: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
         """Stable-Baselines3's call: the action and the next `state`, for one observation or a batch."""
-        spaces, batch = self._program.spaces, self._batch_size(observation)
+        spaces, batch = self.trainee.program.spaces, self._batch_size(observation)
         inputs = self._read(observation, action_masks, batch, state, episode_start)
-        parts, carry = self._inference.act(inputs, self._random_bits(deterministic))
+        parts, carry = self.trainee.inference.act(inputs, self._random_bits(deterministic))
         actions, state = spaces.actions.members(parts), None if carry is None else np.array(carry)
         if batch is None:
             return actions[0], state
@@ -58,18 +52,18 @@ class Policy(abc.ABC):
 
     def distribution(self, obs: Any, mask: Any = None, *, state: np.ndarray | None = None) -> Any:
         """Probabilities of discrete actions, `mean` and `std` of continuous ones, nested like the space."""
-        return self._inference.distribution(self._read(obs, mask, state=state))
+        return self.trainee.inference.distribution(self._read(obs, mask, state=state))
 
     def value(
         self, obs: Any, action: Any = None, *, mask: Any = None, state: np.ndarray | None = None
     ) -> float:
         """V(s), or Q(s, a), in reward units. DDPG and TD3 give Q(s, μ(s)), SAC the soft value."""
-        algorithm, spaces = self._program.algorithm, self._program.spaces
+        algorithm, spaces = self.trainee.program.algorithm, self.trainee.program.spaces
         averages_actions = action is None and "v" not in getattr(algorithm, "critics", "")
         if mask is None and spaces.masked and not averages_actions:
             mask = np.ones(spaces.masks.size, bool)
         action = None if action is None else spaces.actions.from_env(action, algorithm.squashed)
-        return self._inference.value(self._read(obs, mask, state=state, for_critic=True), action)
+        return self.trainee.inference.value(self._read(obs, mask, state=state, for_critic=True), action)
 
     def _read(
         self,
@@ -80,7 +74,8 @@ class Policy(abc.ABC):
         starts: Any = None,
         for_critic: bool = False,
     ) -> Inputs:
-        spaces, hidden = self._program.spaces, self._program.algorithm.critic_keys
+        program = self.trainee.program
+        spaces, hidden = program.spaces, program.algorithm.critic_keys
         if mask is None and spaces.masked:
             raise InputError(
                 "This agent was trained with action masks, so it needs the mask of each observation."
@@ -88,9 +83,9 @@ class Policy(abc.ABC):
         if hidden and not for_critic and isinstance(obs, Mapping):  # the actor does not look at these
             obs = {key: _placeholder(spaces.observation_space[key], batch) for key in hidden} | dict(obs)  # type: ignore[index]
         inputs = read_inputs(spaces, obs, mask, batch)
-        if state is None or not self._program.carry_size:
+        if state is None or not program.carry_size:
             return inputs
-        carry, shape = np.asarray(state, np.float32), (batch or 1, self._program.carry_size)
+        carry, shape = np.asarray(state, np.float32), (batch or 1, program.carry_size)
         if carry.shape != shape:
             raise InputError(
                 f"state must be what predict last returned, of shape {shape}, not {carry.shape}."
@@ -102,10 +97,7 @@ class Policy(abc.ABC):
         return inputs._replace(carry=carry * ~np.asarray(starts, bool).reshape(-1, 1))
 
     def _batch_size(self, obs: Any) -> int | None:
-        hidden = self._program.algorithm.critic_keys
-        part = next(
-            p for p in self._program.spaces.observations.parts if not (p.path and p.path[0] in hidden)
-        )
+        part = self.trainee.program.actor_parts[0]
         shape = numbers(part.find(obs), part.name).shape
         return shape[0] if len(shape) > len(part.shape) else None
 

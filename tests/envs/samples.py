@@ -16,7 +16,7 @@ TINY_PPO = PPO(n_envs=3, n_steps=8, batch_size=12, n_epochs=2, hidden=(8,))
 
 
 def weights(agent):
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(agent._inference.weights)])
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(agent.trainee.weights)])
 
 
 class Walk(gym.Env):

@@ -59,7 +59,7 @@ def test_a_quarter_of_frames_repeat_the_last_action(monkeypatch):
 
 def test_100_000_steps_of_replay_take_at_most_800_mb():
     with Agent(SAC(buffer_size=100_000), "ALE/Pong-v5") as agent:
-        replay = jax.eval_shape(agent._program.ring.empty)
+        replay = jax.eval_shape(agent.trainee.program.ring.empty)
     assert (
         100_000 * 84 * 84 < sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(replay)) <= 800e6
     )

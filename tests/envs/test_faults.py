@@ -80,7 +80,6 @@ def assert_stops_with_last_good_weights(agent, arm, message):
         for _ in range(20):
             good, steps = weights(agent), agent.steps
             agent.learn(1)
-    agent._frozen = None  # look at the trainer's own weights
     assert agent.steps == steps
     np.testing.assert_array_equal(weights(agent), good)
     arm(False)

@@ -98,18 +98,20 @@ def test_minibatches_unroll_to_the_log_probabilities_recorded_while_acting(memor
         "normalize_observations": False,
     }
     agent = Agent(dataclasses.replace(TINY_PPO, memory=memory, **changes), Walk).learn(72)
-    recording, _ = agent._trainer.collector.collect(agent._trainer._acting)
+    recording, _ = agent.trainee.trainer.collector.collect(agent.trainee.trainer._acting)
 
     @jax.jit
     def compare(policy, recording):
         def one(steps):
-            batch, _ = take(transitions(agent._program, recording), None, steps)
+            batch, _ = take(transitions(agent.trainee.program, recording), None, steps)
             now, blank = (unroll(policy, b) for b in (batch, batch._replace(carry=0 * batch.carry)))
             return batch, now.policy.log_prob(batch.action), blank.policy.log_prob(batch.action)
 
         return jax.vmap(one)(minibatches(KEY, (8, 3), batch_size=9, length=3, epochs=1))
 
-    batch, unrolled, without_carry = jax.device_get(compare(agent._trainer.weights.learner.policy, recording))
+    batch, unrolled, without_carry = jax.device_get(
+        compare(agent.trainee.trainer.weights.learner.policy, recording)
+    )
     assert ((batch.t == 0) & batch.valid)[:, 1:].any(), "no episode begins inside a sequence"
     recorded = batch.extras["log_prob"][batch.valid]
     np.testing.assert_allclose(unrolled[batch.valid], recorded, atol=1e-5)
@@ -145,7 +147,7 @@ def test_a_shared_torso_is_there_once(shared, torsos):
 
 def test_an_own_network_is_trained_and_must_be_given_again_to_load(tmp_path):
     def own_weight(agent):
-        return agent._inference.weights.learner.policy.net.torso.encoder.parts[0].weights.mlp.layers[0].weight
+        return agent.trainee.weights.learner.policy.net.torso.encoder.parts[0].weights.mlp.layers[0].weight
 
     algorithm = dataclasses.replace(TINY_PPO, network=OwnNetwork)
     agent = Agent(algorithm, lambda: strict({"discrete"}))

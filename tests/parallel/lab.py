@@ -40,7 +40,7 @@ class Lab(gymnasium.Wrapper):
 
 
 def leaves(agent):
-    return jax.tree.leaves(agent._saved().weights)
+    return jax.tree.leaves(agent.trainee.weights)
 
 
 def assert_same(one, other):

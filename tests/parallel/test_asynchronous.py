@@ -66,7 +66,6 @@ def test_run_that_stops_early_is_what_its_callback_saw(agent):
         return False
 
     agent.learn(1_000_000, look)
-    agent._frozen = None
     ((steps, weights),) = seen
     assert agent.steps == steps
     for a, b in zip(weights, leaves(agent), strict=True):

@@ -14,7 +14,7 @@ ROLLOUT = 10
 
 
 def first_state(algorithm):
-    program = Agent(algorithm, Lab, workers=1)._program
+    program = Agent(algorithm, Lab, workers=1).trainee.program
     return program, program.first_state(program.fresh_weights(0), 0, 0, trained=False)
 
 

@@ -40,7 +40,7 @@ def test_what_cannot_work_is_refused_at_once(algorithm, env, options, message):
 def test_left_alone_only_asynchronous_algorithms_use_every_core(algorithm, expected, monkeypatch):
     monkeypatch.setattr(cores, "cores", lambda: 3)
     agent = Agent(algorithm, Lab)
-    assert count_workers(agent._program, agent._source, None) == expected
+    assert count_workers(agent.trainee.program, agent.trainee.source, None) == expected
 
 
 @pytest.mark.parametrize("kind", [A3C, IMPALA])

@@ -128,8 +128,8 @@ def test_a_warm_start_takes_networks_and_normalisers_but_no_optimiser_or_random_
     pupil = Agent(SMALL_SAC, lambda: Drift(wind=0.1), seed=1, start_from=tmp_path / "teacher")
     obs = np.array([0.5, 0.5], np.float32)
     assert (pupil.steps, pupil.act(obs), pupil.value(obs)) == (0, teacher.act(obs), teacher.value(obs))
-    assert not any(x.any() for name, x in to_named(pupil._saved().weights).items() if "optimizer" in name)
-    assert pupil._training().state.random_until == 0
+    assert not any(x.any() for name, x in to_named(pupil.trainee.weights).items() if "optimizer" in name)
+    assert pupil.trainee.training().state.random_until == 0
     for algorithm, env, cause in [
         (dataclasses.replace(SMALL_SAC, hidden=(9,)), Drift, r"hidden=\[8\], not \[9\]"),
         (SMALL_SAC, "Pendulum-v1", "other shapes"),

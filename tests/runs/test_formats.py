@@ -30,7 +30,7 @@ def test_the_sample_of_each_version_loads_and_resumes(sample, tmp_path):
     assert matinee.load(sample).act(OBS) == pytest.approx(expected["action"], abs=1e-5)
     with matinee.resume(shutil.copytree(sample, tmp_path / "run")) as agent:
         assert agent.act(OBS) == pytest.approx(expected["action"], abs=1e-5)
-        assert agent._trainer.replay.newest.tolist() == [expected["steps"]]
+        assert agent.trainee.trainer.replay.newest.tolist() == [expected["steps"]]
         assert agent.learn(10).history["steps"].tolist() == [expected["steps"], expected["steps"] + 10]
 
 

@@ -231,23 +231,23 @@ def test_replay_is_written_once_and_disk_use_is_bounded(tmp_path, monkeypatch):
         assert sum(rows[path] for path in pieces) < 2 * SMALL_SAC.buffer_size
     assert sum(rows.values()) < 1.1 * agent.steps
     assert len(checkpoints(tmp_path)) == 2
-    restored = matinee.resume(tmp_path, Drift)._trainer.replay
-    np.testing.assert_array_equal(restored.newest, agent._trainer.replay.newest)
-    np.testing.assert_array_equal(restored.buffers[0], agent._trainer.replay.buffers[0])
+    restored = matinee.resume(tmp_path, Drift).trainee.trainer.replay
+    np.testing.assert_array_equal(restored.newest, agent.trainee.trainer.replay.newest)
+    np.testing.assert_array_equal(restored.buffers[0], agent.trainee.trainer.replay.buffers[0])
 
 
 def test_replay_is_still_updated_in_place_after_a_checkpoint_and_a_resume(tmp_path):
     Agent(SMALL_SAC, Drift, out=tmp_path).learn(10, eval_every=0)
     agent = matinee.resume(tmp_path, Drift)
-    addresses = {agent.learn(10)._trainer.replay.buffers[0].unsafe_buffer_pointer() for _ in range(4)}
+    addresses = {agent.learn(10).trainee.trainer.replay.buffers[0].unsafe_buffer_pointer() for _ in range(4)}
     assert len(addresses) == 1
 
 
 def test_weights_that_are_not_finite_are_never_saved(tmp_path):
     agent = Agent(SMALL_PPO, Drift, out=tmp_path).learn(75)
-    good, state = matinee.load(tmp_path), agent._trainer.state
+    good, state = matinee.load(tmp_path), agent.trainee.trainer.state
     state.weights.learner.policy.buffers[0][:] = np.nan
-    agent._trainer.state = state
+    agent.trainee.trainer.state = state
     with pytest.raises(TrainingError, match="diverged"):
         agent.learn(75)
     assert same_weights(matinee.load(tmp_path), good)

@@ -36,10 +36,10 @@ class Still(gymnasium.Env):
 def opinionated(algorithm, env):
     """An agent with random weights that are large enough to matter, and normalisers that suit `VECTOR`."""
     agent, random = Agent(algorithm, env), np.random.default_rng(0)
-    shapes = agent._program.weight_shapes
+    shapes = agent.trainee.program.weight_shapes
     learner, normalizer = jax.tree.map(lambda x: random.normal(0, 0.3, x.shape).astype(x.dtype), shapes)
     moments = [m and m._replace(mean=m.mean + 100.5, variance=m.variance**2 + 0.1) for m in normalizer.obs]
-    agent._weights = type(shapes)(learner, normalizer._replace(obs=moments))
+    agent.trainee._weights = type(shapes)(learner, normalizer._replace(obs=moments))
     return agent
 
 
@@ -133,7 +133,7 @@ def test_nothing_of_the_critic_is_in_the_file(tmp_path):
     agent = opinionated(algorithm, Still(Dict(seen=VECTOR, secret=VECTOR), TORQUE))
     session = exported(agent, tmp_path)
     assert [x.name for x in session.get_inputs()] == ["obs.seen", "state"]
-    learner, normalizer = agent._inference.weights
+    learner, normalizer = agent.trainee.weights
     net, data = learner.policy.net, (tmp_path / "policy.onnx").read_bytes()
     assert np.asarray(net.torso.memory.from_state.weight).ravel()[:1].tobytes() in data
     for secret in jax.tree.leaves((net.critic_torso, net.v, normalizer.obs[0])):
@@ -151,7 +151,8 @@ def test_a_wrong_translation_is_caught_and_nothing_is_written(actions, tmp_path,
 
 def test_rounding_far_out_on_a_half_open_range_is_not_taken_for_a_mistake(tmp_path):
     agent = opinionated(SAC(hidden=(8,)), Still(VECTOR, Box(0, np.inf, (32,))))
-    agent._weights = agent._weights._replace(learner=jax.tree.map(lambda x: 5 * x, agent._weights.learner))
+    weights = agent.trainee.weights
+    agent.trainee._weights = weights._replace(learner=jax.tree.map(lambda x: 5 * x, weights.learner))
     assert exported(agent, tmp_path).run(None, named("obs", samples(VECTOR, 32)))[0].max() > 1e5
 
 

@@ -40,9 +40,16 @@ def test_seeds_train_in_other_processes_and_each_leaves_a_run(tmp_path):
         np.testing.assert_array_equal(
             leaves(matinee.load(tmp_path / f"runs/seed-{agent.seed}"))[0], leaves(agent)[0]
         )
-    with pytest.raises(FileError, match=r"seed-2.* is not empty"):
+    with pytest.raises(FileError, match=r"seed-2.* already holds a run"):
         train_seeds(SMALL, "CartPole-v1", 160, seeds=3, out=tmp_path / "runs")
     assert not (tmp_path / "runs/seed-0").exists()
+
+
+def test_folders_of_seeds_that_never_began_can_be_used_again(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        train_seeds(SMALL, Lab, 0, seeds=1, out=tmp_path, learn=lambda *_: 1 / 0)
+    train_seeds(SMALL, Lab, 160, seeds=1, out=tmp_path)
+    assert matinee.load(tmp_path / "seed-0").steps == 160
 
 
 def test_instance_is_never_copied():

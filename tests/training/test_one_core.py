@@ -13,8 +13,8 @@ pytestmark = pytest.mark.skipif(
 
 
 def test_only_short_updates_are_kept_on_one_core():
-    assert one_core_for(Agent(A2C(), "CartPole-v1")._program)
-    assert not one_core_for(Agent(PPO(), "CartPole-v1")._program)
+    assert one_core_for(Agent(A2C(), "CartPole-v1").trainee.program)
+    assert not one_core_for(Agent(PPO(), "CartPole-v1").trainee.program)
 
 
 def test_the_users_code_keeps_all_its_cores_and_its_environment_variables():

@@ -104,7 +104,8 @@ class ActorCritic(PolicyGradient):
         return ESTIMATORS[V_CRITICS[self.critic or "td_lambda"]]
 
     @property
-    def _choices(self) -> tuple[tuple[One, float], ...]:
+    def choices(self) -> tuple[tuple[One, float], ...]:
+        """Each estimator as it was given, and its weight."""
         return self.estimator if isinstance(self.estimator, tuple) else ((self.estimator, 1.0),)
 
     @property
@@ -116,13 +117,13 @@ class ActorCritic(PolicyGradient):
                 )
             return one if isinstance(one, Estimator) else Estimator(one)
 
-        return [(look_up(one), weight) for one, weight in self._choices]
+        return [(look_up(one), weight) for one, weight in self.choices]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not math.isclose(total := sum(weight for _, weight in self._choices), 1, abs_tol=1e-6):
+        if not math.isclose(total := sum(weight for _, weight in self.choices), 1, abs_tol=1e-6):
             raise InputError(f"The weights of a mix of estimators must sum to 1, not {total:g}.")
-        if self.baseline and "baseline" not in dict(self._choices):
+        if self.baseline and "baseline" not in dict(self.choices):
             raise InputError(f"estimator={self.estimator!r} ignores a baseline: use estimator='baseline'.")
         for setting, kind, instead in ("critic", "v", "gae"), ("q_critic", "q", "advantage"):
             if getattr(self, setting) and kind not in self.critics:

@@ -77,10 +77,10 @@ def check(settings: Any, *, hashable: bool = True) -> None:
 
 
 class Checked:
-    """A frozen dataclass whose fields are checked against their types when it is made."""
+    """A dataclass whose fields are checked against their types when it is made."""
 
     def __post_init__(self) -> None:
-        check(self)
+        check(self, hashable=False)
 
 
 def check_names(kind: type, names: collections.abc.Iterable[str]) -> None:

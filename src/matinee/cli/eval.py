@@ -2,17 +2,15 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
-from matinee.agent import Agent
+from matinee.agent import load
 from matinee.algorithms import settings
 from matinee.algorithms.settings import Count
 from matinee.cli import flags
 from matinee.cli.environment import EnvFlags
 from matinee.cli.output import result_only
 from matinee.errors import InputError
-from matinee.runs.agent_file import SavedAgent
 from matinee.training.evaluation import MAX_STEPS
 
 
@@ -39,10 +37,10 @@ def main(args: Sequence[str]) -> None:
     if options.agent is None:
         raise InputError("Name an agent's file or a run folder, as in: matinee eval runs/ppo-CartPole-v1-1.")
     with result_only(options.json) as show:
-        saved = SavedAgent.read(Path(options.agent))
-        score = Agent._from_saved(saved).evaluate(
+        agent = load(options.agent)
+        score = agent.evaluate(
             options.episodes,
-            env=EnvFlags(**env).environment(saved.env),
+            env=EnvFlags(**env).environment(agent.trainee.env_json),
             seed=options.seed,
             deterministic=options.deterministic,
             max_steps=options.max_steps,

@@ -36,11 +36,12 @@ def finish(
     envs: tuple[Environment, Environment | None],
     progress: bool | str = True,
 ) -> dict[str, Any]:
-    run = agent._run
+    run = agent.trainee.run
     assert run.folder
     out = run.folder.shown
-    run.how_to_resume = _resume_command(out, *envs, options.ray)
-    agent._follow(plan, None, progress)
+    cluster = ["--ray", options.ray] if options.ray else []  # no file may make us contact a host
+    run.how_to_resume = shlex.join(["matinee", "resume", out, *code_flags(*envs), *cluster])
+    agent.trainee.follow(plan, agent.evaluate, None, progress)
     if agent.steps < plan.steps and not agent.reached_target:
         print(f"Time is up. To go on: {run.how_to_resume}", file=sys.stderr)
     score = agent.evaluate(options.eval_episodes) if options.eval_episodes else None
@@ -65,13 +66,6 @@ def describe(result: dict[str, Any]) -> str:
     if result["eval_episodes"]:
         sentences.append("Return {eval_return:.6g} ± {eval_std:.3g} over {eval_episodes} fresh episodes.")
     return " ".join([*sentences, "Saved in {out}"]).format(**result)
-
-
-def _resume_command(out: str, env: Environment, eval_env: Environment | None, ray: str | None) -> str:
-    """With whatever the run's files name but cannot make us run or contact."""
-    return shlex.join(
-        ["matinee", "resume", out, *code_flags(env, eval_env), *(["--ray", ray] if ray else [])]
-    )
 
 
 def code_flags(env: Environment, eval_env: Environment | None) -> list[str]:

@@ -2,16 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
-from matinee.agent import Agent
+from matinee.agent import load
 from matinee.algorithms import settings
 from matinee.algorithms.settings import Count, Positive
 from matinee.cli import flags
 from matinee.cli.environment import EnvFlags
 from matinee.errors import InputError
-from matinee.runs.agent_file import SavedAgent
 from matinee.tools.record import FPS, MAX_STEPS, record
 
 
@@ -41,9 +39,9 @@ def main(args: Sequence[str]) -> None:
     about = "Film an agent as a GIF or MP4, by default on the environment that it was trained on."
     given, env = flags.parse("matinee record", about, {"film": Options, "environment": EnvFlags}, args)
     options = dataclasses.asdict(Options(**given))
-    agent, file = options.pop("agent"), options.pop("file")
-    if agent is None or file is None:
+    path, file = options.pop("agent"), options.pop("file")
+    if path is None or file is None:
         raise InputError("Name an agent and a file, as in: matinee record runs/ppo-CartPole-v1-1 clip.gif.")
-    saved = SavedAgent.read(Path(agent))
-    score = record(Agent._from_saved(saved), file, EnvFlags(**env).environment(saved.env), **options)
+    agent = load(path)
+    score = record(agent, file, EnvFlags(**env).environment(agent.trainee.env_json), **options)
     print(f"Wrote {file}: {score.lengths.sum():,} steps, with a mean return of {score.mean:.6g}.")

@@ -85,7 +85,7 @@ def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
 
             def learn_one(agent: matinee.Agent, _steps: int) -> None:
                 if options.start_from:
-                    agent._start_from(options.start_from)
+                    agent.trainee.start_from(options.start_from)
                 learn(agent, progress=f"seed {agent.seed}")
 
             began = time.perf_counter()

@@ -29,6 +29,7 @@ class Copies(abc.ABC):
     """Environments that write their steps into `rows`, and begin a new episode whenever one ends."""
 
     rows: Rows
+    _finished: list[Episode]
     replayable = True  # whether an episode can be had again from its number and actions
 
     @abc.abstractmethod
@@ -42,9 +43,10 @@ class Copies(abc.ABC):
     def wake(self) -> None:  # noqa: B027
         """Make copies that have been idle since their episode ended ready to go on from row 0."""
 
-    @abc.abstractmethod
     def finished(self) -> list[Episode]:
         """The episodes that have ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
 
     @abc.abstractmethod
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
@@ -102,10 +104,8 @@ class LocalCopies(Copies):
                 if not isinstance(reward, float):
                     reward = scalar(reward, "the reward")
                 if type(terminated) is not bool or type(truncated) is not bool:
-                    terminated, truncated = (
-                        bool(scalar(terminated, "terminated")),
-                        bool(scalar(truncated, "truncated")),
-                    )
+                    terminated = bool(scalar(terminated, "terminated"))
+                    truncated = bool(scalar(truncated, "truncated"))
                 self.returns[copy] += reward
                 if terminated or truncated:
                     self._end(row, copy, obs, info)
@@ -114,10 +114,6 @@ class LocalCopies(Copies):
             except Malformed as fault:
                 raise misbehaved(copy, ages[copy], fault) from None
             rows.outcome[row, copy] = reward, terminated, truncated, 1, ages[copy], self._episodes[copy]
-
-    def finished(self) -> list[Episode]:
-        finished, self._finished = self._finished, []
-        return finished
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         found = [env.get_wrapper_attr(name) for env in self._having(name)]

@@ -91,10 +91,6 @@ class VectorCopies(Copies):
                 obs, info = self._reset_some(row, obs, info, ended)
         self._show(row, obs, info)
 
-    def finished(self) -> list[Episode]:
-        finished, self._finished = self._finished, []
-        return finished
-
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         inner = self._having(name)
         if hasattr(inner, "call"):

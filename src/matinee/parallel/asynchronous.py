@@ -17,7 +17,8 @@ from matinee.parallel.worker import Worker
 from matinee.spaces import Spaces
 from matinee.training.collector import Collector
 from matinee.training.program import Program, State
-from matinee.training.trainer import Trainer, info_means
+from matinee.training.tally import info_means
+from matinee.training.trainer import Trainer
 
 
 class AsynchronousTrainer(Trainer):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from matinee.envs.copies import Copies, Episode
-from matinee.training.trainer import info_means
+from matinee.training.tally import info_numbers
 
 
 class Share:
@@ -19,10 +19,7 @@ class Share:
 
     def finished(self) -> list[Episode]:
         """With only the numbers of each `info`: nothing else is reported, and it might not pickle."""
-        return [
-            episode._replace(info={k.removeprefix("info/"): x for k, x in info_means([episode]).items()})
-            for episode in self.copies.finished()
-        ]
+        return [episode._replace(info=info_numbers(episode)) for episode in self.copies.finished()]
 
     def close(self) -> None:
         self.copies.close()

@@ -61,10 +61,6 @@ class SpreadCopies(Copies):
             order = "step", (row, actions, idle)
         self._together(order, self._own.step, row, actions, idle)
 
-    def finished(self) -> list[Episode]:
-        finished, self._finished = self._finished, []
-        return finished
-
     def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         list(self._crew.drain())
         theirs = self._crew.call_env(name, args, kwargs)

@@ -17,9 +17,10 @@ from matinee.parallel.spread import SpreadCopies
 from matinee.parallel.worker import LocalWorker
 from matinee.training.compiled import CompiledTrainer
 from matinee.training.compiled_collector import rollout_length
+from matinee.training.gymnasium_trainer import GymnasiumTrainer
 from matinee.training.limits import check_fits
 from matinee.training.program import Program, State
-from matinee.training.trainer import GymnasiumTrainer, Trainer
+from matinee.training.trainer import Trainer
 
 
 def check_trainable(program: Program, source: Source, workers: int | None, ray: str | None = None) -> None:
@@ -51,7 +52,7 @@ def check_trainable(program: Program, source: Source, workers: int | None, ray: 
 
 
 def start_compiling(program: Program, source: Source, workers: int | None, ray: str | None = None) -> None:
-    """Begin on what `make_trainer`'s trainer will need, if it steps Gymnasium copies in time with its updates."""
+    """Begin on what the trainer will need, if `make_trainer` is going to make a `GymnasiumTrainer`."""
     apart = isinstance(program.algorithm, A3C | IMPALA) and count_workers(program, source, workers) > 1
     if ray is None and not apart and not source.compiled:
         GymnasiumTrainer.start_compiling(program)

@@ -43,19 +43,12 @@ class SavedAgent(NamedTuple):
     def read(path: Path, algorithm: Algorithm | None = None) -> "SavedAgent":
         """From an agent file, or a run folder's latest."""
         path = path / NAME if path.is_dir() else path
-        return SavedAgent.from_parts(path, *tensor_file.read(path, "agent", VERSION), algorithm)
-
-    @staticmethod
-    def from_parts(
-        path: Path, header: dict[str, Any], arrays: tensor_file.Arrays, algorithm: Algorithm | None
-    ) -> "SavedAgent":
+        header, arrays = tensor_file.read(path, "agent", VERSION)
         try:
             spaces = Spaces.from_json(header["spaces"])
             saved = algorithm or algorithm_of(header["algorithm"], header["settings"])
-            steps, seed = (
-                whole_number("steps", header["steps"], 0),
-                whole_number("seed", header["seed"], 0, 2**63),
-            )
+            steps = whole_number("steps", header["steps"], 0)
+            seed = whole_number("seed", header["seed"], 0, 2**63)
             env = {
                 key: header["env"][key]
                 for key in ("name", "kwargs", "wrappers", "frame_stack", "by_id", "wrapped_in")

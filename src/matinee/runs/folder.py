@@ -24,6 +24,16 @@ def settings_in(folder: Path) -> settings_file.RunSettings:
     return settings_file.RunSettings.read(folder)
 
 
+def check_empty(folder: str | os.PathLike[str]) -> None:
+    """Of all but what a run leaves if it is refused or killed before it begins."""
+    path, shown = Path(folder), os.fspath(folder)
+    with writing(path):
+        if (path / settings_file.NAME).exists():
+            raise FileError(f"{shown!r} already holds a run: resume it, or choose another folder.")
+        if path.exists() and any(p.name != _LOCK and not p.match(_PARTIAL) for p in path.iterdir()):
+            raise FileError(f"{shown!r} is not empty: choose a new folder for the run.")
+
+
 def remove_if_unused(path: Path) -> None:
     with contextlib.suppress(OSError):
         if [entry.name for entry in path.iterdir()] == [_LOCK]:
@@ -41,7 +51,7 @@ class Folder:
         self.learning = False
         with writing(self.path):
             if new:
-                self._check_empty()
+                check_empty(path)
             elif (earlier := self._held.get(self.path)) and not earlier.learning:
                 earlier.close()  # as in a notebook, where the interrupted agent lives on
             self.path.mkdir(parents=True, exist_ok=True)
@@ -53,7 +63,7 @@ class Folder:
                     f"Another run is writing to {self.shown!r}: wait for it, or stop it."
                 ) from None
             if new:
-                self._check_empty()  # again, now that nobody else can begin here
+                check_empty(path)  # again, now that nobody else can begin here
             for partial in [*self.path.glob(_PARTIAL), *self.path.glob(f"checkpoints/{_PARTIAL}")]:
                 partial.unlink()
         self._held[self.path] = self
@@ -64,9 +74,3 @@ class Folder:
 
     def close(self) -> None:
         self._lock.release()
-
-    def _check_empty(self) -> None:
-        if (self.path / settings_file.NAME).exists():
-            raise FileError(f"{self.shown!r} already holds a run: resume it, or choose another folder.")
-        if self.path.exists() and any(p.name != _LOCK and not p.match(_PARTIAL) for p in self.path.iterdir()):
-            raise FileError(f"{self.shown!r} is not empty: choose a new folder for the run.")

@@ -26,6 +26,16 @@ def step_cost(algorithm: Algorithm, *, compiled: bool) -> float:
     return 0.3 if isinstance(algorithm, OffPolicy) else 50 if compiled else 2
 
 
+def evaluate_briefly(
+    evaluate: Callable[..., Evaluation], episodes: int, seed: int, history: History
+) -> Evaluation:
+    """Cut off at ten times training's episodes, or a policy that stands still would hold up the run."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "An evaluation episode was cut off")
+        max_steps = int(np.clip(10 * history.longest_episodes, 2000, MAX_STEPS))
+        return evaluate(episodes, seed=seed, max_steps=max_steps)
+
+
 @dataclasses.dataclass(frozen=True)
 class Referee:
     """What the evaluations so far have found."""
@@ -59,14 +69,10 @@ class Referee:
         self, evaluate: Callable[..., Evaluation], seed: int, steps: int, plan: Plan, history: History
     ) -> "Referee":
         """Evaluate on episodes that nothing else meets."""
-        # A policy that stands still could otherwise hold up the run for a million steps.
-        max_steps = int(np.clip(10 * history.longest_episodes, 2000, MAX_STEPS))
 
         def score(attempt: int) -> Evaluation:
             high, low = entropy(seed, Stream.EVALUATION, steps, attempt).tolist()
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "An evaluation episode was cut off")
-                return evaluate(EPISODES, seed=1 << 62 | high << 30 | low, max_steps=max_steps)
+            return evaluate_briefly(evaluate, EPISODES, 1 << 62 | high << 30 | low, history)
 
         first, confirmed = score(0), -math.inf
         if plan.target_return is not None and first.mean >= plan.target_return:

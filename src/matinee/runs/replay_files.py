@@ -23,10 +23,8 @@ class Piece(NamedTuple):
 def append(folder: Path, steps: int, replay: Replay, pieces: list[Piece]) -> list[Piece]:
     """Write what `pieces` lack, and return those that hold the whole ring."""
     stop, length = np.array(replay.newest, np.int64) + 1, len(replay.buffers[0])
-    written, oldest = (
-        np.array(pieces[-1].stop) if pieces else np.zeros_like(stop),
-        np.maximum(stop - length, 0),
-    )
+    written = np.array(pieces[-1].stop) if pieces else np.zeros_like(stop)
+    oldest = np.maximum(stop - length, 0)
     if np.array_equal(written, stop):
         return pieces
     pieces = [piece for piece in pieces if (piece.stop > oldest).any()]

@@ -82,11 +82,8 @@ class Run:
         assert self.journal
         checkpoint.restore(self.journal)
         data, self.history = checkpoint.header, checkpoint.history
-        self.seconds, self.reported, self.referee = (
-            data["seconds"],
-            data["reported"],
-            Referee(**data["referee"]),
-        )
+        self.seconds, self.reported = data["seconds"], data["reported"]
+        self.referee = Referee(**data["referee"])
         return True
 
     def begin(self, plan: Plan, describe: Callable[[], RunSettings]) -> None:
@@ -136,10 +133,8 @@ class Run:
                     self._checkpoint(learner)
             if self.folder:
                 self._checkpoint(learner)
-            if (
-                trainer.steps > self.reported
-            ):  # time is up. Coming after the checkpoint, this leaves no trace in it
-                report(may_evaluate=False)
+            if trainer.steps > self.reported:  # time is up
+                report(may_evaluate=False)  # after the checkpoint, so that it leaves no trace there
 
     def close(self) -> None:
         if self.folder:
@@ -216,7 +211,7 @@ class Run:
             self._csv.sync()
             data: dict[str, Any] = {"seconds": self._read_clock(), "reported": self.reported}
             data |= {"referee": dataclasses.asdict(self.referee)}
-            saved = learner.saved()._replace(weights=state.weights, steps=int(state.steps))
+            saved = learner.saved()
             self.checkpoints.write(saved.header() | data, state, self.history, self.journal)
             saved.write(self.folder.path / agent_file.NAME)
         self._schedule_checkpoint(time.perf_counter() - began)

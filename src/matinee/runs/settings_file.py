@@ -25,19 +25,16 @@ _NONE = "None"  # TOML has no null
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _EnvTable:
+class _EnvTable(settings.Checked):
     name: str
     kwargs: dict = dataclasses.field(default_factory=dict)
     wrappers: tuple[str, ...] = ()
     frame_stack: Count | None = None
     by_id: bool = True
 
-    def __post_init__(self) -> None:
-        settings.check(self, hashable=False)
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunSettings:
+class RunSettings(settings.Checked):
     algorithm: str
     seed: Annotated[int, Range(0, 2**63)] = 0
     workers: Count | None = None
@@ -47,9 +44,6 @@ class RunSettings:
     eval_env: dict | None = None
     settings: dict = dataclasses.field(default_factory=dict)
     versions: dict = dataclasses.field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        settings.check(self, hashable=False)
 
     def what_is_code(self) -> list[str]:
         """Which of `env`, `eval_env` and `algorithm` must be given again."""

@@ -24,11 +24,11 @@ class Actions:
         self.counts = tuple(
             int(count) for part in self.parts if not part.is_box for count in part.counts.flat
         )
-        self._ranges = {part.path: _Range(part) for part in self.parts if part.is_box}
+        self.ranges = {part.path: _Range(part) for part in self.parts if part.is_box}
         # Where equal bounds fix an entry at a value such as 0.1, no float32 lies within them.
-        self._beyond_float32 = {path for path, r in self._ranges.items() if (r.low > r.high).any()}
+        self._beyond_float32 = {path for path, r in self.ranges.items() if (r.low > r.high).any()}
         self.dim = sum(part.size for part in self.parts if part.is_box)
-        self.unbounded = any((~(r.below | r.above)).any() for r in self._ranges.values())
+        self.unbounded = any((~(r.below | r.above)).any() for r in self.ranges.values())
 
     def example(self) -> Action:
         return Action(np.zeros(len(self.counts), np.int32), np.zeros(self.dim, np.float32))  # type: ignore[arg-type]
@@ -46,7 +46,7 @@ class Actions:
     def to_env(self, action: Action, squashed: bool, clip: bool = True) -> list[Array]:
         """The parts of an action in the environment's units. `squashed` policies only reach ±1."""
         return [
-            self._ranges[part.path].to_env(piece, squashed, clip)
+            self.ranges[part.path].to_env(piece, squashed, clip)
             if part.is_box
             else piece + np.array(part.start, np.int32, ndmin=piece.ndim)
             for part, piece in zip(self.parts, self.per_part(*action), strict=True)
@@ -58,7 +58,7 @@ class Actions:
         for part in self.parts:
             value = part.read(action)
             if part.is_box and np.isfinite(value).all():
-                continuous.append(self._ranges[part.path].from_env(value, squashed).ravel())
+                continuous.append(self.ranges[part.path].from_env(value, squashed).ravel())
             elif not part.is_box and ((index := value - part.start) == index // 1 % part.counts).all():
                 discrete.append(index.ravel())
             else:

@@ -79,9 +79,7 @@ def _tables(folder: Path) -> list[Path]:
 def _read_table(path: Path) -> Metrics:
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
-            names, *rows = csv.reader(
-                line for line in file if line.endswith("\n")
-            )  # a live run may be mid-row
+            names, *rows = csv.reader(line for line in file if line.endswith("\n"))  # a run may be mid-row
         table = np.array([[float(cell or math.nan) for cell in row] for row in rows if row])
         columns = dict(zip(names, table.reshape(len(table), len(names)).T, strict=True))
     except (OSError, ValueError, csv.Error) as error:

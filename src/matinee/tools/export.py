@@ -43,9 +43,9 @@ def export(agent: "Agent", path: str | os.PathLike[str]) -> None:
     if Path(path).suffix == ".safetensors":
         raise InputError("A name in .safetensors is an agent's file, which this would replace: use .onnx.")
     onnxruntime = import_runtime()
-    actor = _Actor(agent._inference)
+    actor = _Actor(agent.trainee.inference)
     model = translate(actor, actor.inputs, actor.outputs)
-    left_out = [name for name in agent._saved().env["wrapped_in"] if name not in _NEUTRAL_WRAPPERS]
+    left_out = [name for name in agent.trainee.env_json["wrapped_in"] if name not in _NEUTRAL_WRAPPERS]
     model.metadata_props.add(key="wrappers_left_out", value=json.dumps(left_out))
     data = model.SerializeToString()
     _check(actor, onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"]))
@@ -79,10 +79,7 @@ class _Actor:
             self.policy = Packed.of(eqx.tree_at(lambda net: net.critic_torso, network, None))
             self.state_size //= 2
 
-        self.seen = _named(
-            "obs",
-            [p for p in spaces.observations.parts if not (p.path and p.path[0] in algorithm.critic_keys)],
-        )
+        self.seen = _named("obs", self.program.actor_parts)
         self.actions = _named("action", spaces.actions.parts)
         self.inputs = {name: jax.ShapeDtypeStruct(p.shape, _dtype(p)) for name, p in self.seen.items()}
         self.outputs = {name: _dtype(part) for name, part in self.actions.items()}
@@ -150,7 +147,7 @@ def _agree(actor: _Actor, name: str, ours: np.ndarray, theirs: np.ndarray) -> np
         return np.isclose(theirs, ours, _TOLERANCE, _TOLERANCE)
     if not part.is_box:
         return theirs == ours
-    bounds, squashed = actor.program.spaces.actions._ranges[part.path], actor.program.algorithm.squashed
+    bounds, squashed = actor.program.spaces.actions.ranges[part.path], actor.program.algorithm.squashed
     unitless = [bounds.from_env(x.astype(float), squashed) for x in (theirs, ours)]
     return np.isclose(unitless[0], unitless[1], _TOLERANCE, _TOLERANCE) | np.isclose(theirs, ours, 1e-6, 0)
 

@@ -92,9 +92,7 @@ def _marker(x: np.ndarray) -> str:
 
 def _new_axes() -> Any:
     figure = _matplotlib("figure").Figure(figsize=(6.4, 3.8), dpi=150, layout="constrained")
-    figure._repr_png_ = functools.partial(
-        _picture, figure, "png"
-    )  # so that a notebook shows it without pyplot
+    figure._repr_png_ = functools.partial(_picture, figure, "png")  # so a notebook shows it without pyplot
     ax = figure.subplots()
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.25)

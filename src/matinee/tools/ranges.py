@@ -70,7 +70,7 @@ def _on_policy(algorithm: OnPolicy, spaces: Spaces) -> Ranges:
         ranges |= {"n_steps": [32, 64, 128, 256, 512, 1024], "batch_size": [64, 128, 256, 512]}
         ranges |= {"n_epochs": [2, 4, 6, 10, 20], "gae_lambda": _LAMBDAS, "clip_range": [0.1, 0.2, 0.3, 0.4]}
     if isinstance(algorithm, ActorCritic):
-        estimators = [estimator for estimator, _ in algorithm._choices]
+        estimators = [estimator for estimator, _ in algorithm.choices]
         if "gae" in estimators:
             ranges["gae_lambda"] = _LAMBDAS
         if "n_step" in estimators:

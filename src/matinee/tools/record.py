@@ -87,7 +87,7 @@ class _Camera(gymnasium.Wrapper):
 
 
 def _own_env(agent: "Agent") -> Any:
-    source = agent._eval_source or agent._open_source()
+    source = agent.trainee.evaluation_source()
     return source.recipe or source.compiled or source.sample
 
 

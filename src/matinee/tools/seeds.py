@@ -14,18 +14,20 @@ from typing import Any, NamedTuple
 
 import jax
 
-from matinee.agent import Agent
+from matinee.agent import Agent, agent_around
 from matinee.algorithms.base import Algorithm
 from matinee.envs.source import Source
-from matinee.errors import FileError, InputError, TrainingError, whole_number
+from matinee.errors import InputError, TrainingError, whole_number
 from matinee.parallel.cluster import Cluster, check_address
 from matinee.parallel.cores import usual_workers
 from matinee.parallel.crew import Build, Crew
-from matinee.parallel.trainers import count_workers, worker_bytes
+from matinee.parallel.trainers import worker_bytes
 from matinee.parallel.worker import LocalWorker, Worker, request
 from matinee.runs.agent_file import SavedAgent
+from matinee.runs.folder import check_empty
 from matinee.runs.history import History
 from matinee.runs.tensor_file import writing
+from matinee.trainee import Trainee
 from matinee.training.limits import MOST_STEPS
 
 MOST_SEEDS = 4096
@@ -57,13 +59,12 @@ def train_seeds(
         workers = 1 if workers is None else workers
     settings = {"n_envs": n_envs, "workers": workers, "eval_env": eval_env}
     job = _Job(algorithm, env, steps, settings, None if out is None else Path(out), learn)
-    job.check_folders(numbers)
-    with Agent(algorithm, env, **settings) as trial:  # refuses bad input before any process starts
-        assert trial._source
-        lent, at_once = borrows(trial), min(len(numbers), agents_at_once(trial))
-        each = count_workers(trial._program, trial._source, trial._workers)
+    for folder in filter(None, map(job.folder, numbers)):
+        check_empty(folder)
+    with Agent(algorithm, env, **settings) as sample:  # refuses bad input before any process starts
+        each, at_once = sample.trainee.count_workers(), min(len(numbers), agents_at_once(sample.trainee))
     if ray is not None:
-        if lent:
+        if sample.trainee.borrows:
             raise InputError("An instance cannot be copied to a cluster: pass the id, class or factory.")
         cluster = Cluster(ray, len(numbers), at_least=1, cpus=each)
         results = _spread(dataclasses.replace(job, far=True), numbers, cluster.size, cluster.start)
@@ -74,18 +75,11 @@ def train_seeds(
     return [job.revive(results[number]) for number in numbers]
 
 
-def borrows(agent: Agent) -> bool:
-    """Whether it was lent an instance of an environment, which cannot go to another process."""
-    return any(source and source.is_lent for source in (agent._source, agent._eval_source))
-
-
-def agents_at_once(agent: Agent) -> int:
+def agents_at_once(trainee: Trainee) -> int:
     """How many like it this machine has room to train side by side. Workers leave an accelerator idle."""
-    assert agent._source
-    if borrows(agent) or jax.default_backend() != "cpu":
+    if trainee.borrows or jax.default_backend() != "cpu":
         return 1
-    each = count_workers(agent._program, agent._source, agent._workers)
-    return max(1, usual_workers(worker_bytes(agent._program)) // each)
+    return max(1, usual_workers(worker_bytes(trainee.program)) // trainee.count_workers())
 
 
 class _Result(NamedTuple):
@@ -107,14 +101,6 @@ class _Job:
     def folder(self, seed: int) -> Path | None:
         return self.out and self.out / f"seed-{seed}"
 
-    def check_folders(self, seeds: list[int]) -> None:
-        for folder in filter(None, map(self.folder, seeds)):
-            with writing(folder):
-                if folder.exists() and any(folder.iterdir()):
-                    raise FileError(
-                        f"{str(folder)!r} is not empty: resume that run, or choose another folder."
-                    )
-
     def train(self, seed: int) -> _Result:
         if not (self.far and self.out):
             return self._train(seed, self.folder(seed))
@@ -131,16 +117,16 @@ class _Job:
         return result._replace(archive=None)
 
     def revive(self, result: _Result) -> Agent:
-        agent = Agent._from_saved(result.saved, self.env, self.settings["workers"])
-        agent.history = result.history
+        trainee = Trainee.from_saved(result.saved, self.env, self.settings["workers"])
+        trainee.run.history = result.history
         if (eval_env := self.settings["eval_env"]) is not None:
-            agent._eval_source = Source(eval_env)
-        return agent
+            trainee.eval_source = Source(eval_env)
+        return agent_around(trainee)
 
     def _train(self, seed: int, out: Path | None) -> _Result:
         with Agent(self.algorithm, self.env, seed=seed, out=out, **self.settings) as agent:
             (self.learn or Agent.learn)(agent, self.steps)
-            return _Result(agent._saved(), agent.history, None)
+            return _Result(agent.trainee.saved(), agent.history, None)
 
 
 def _spread(job: _Job, seeds: list[int], size: int, start: Callable[[Build], Worker]) -> dict[int, _Result]:
@@ -150,9 +136,8 @@ def _spread(job: _Job, seeds: list[int], size: int, start: Callable[[Build], Wor
     with contextlib.closing(Crew(size, lambda _: lambda: job, start)) as crew:
         while len(results) < len(seeds):
             for index in crew.free():
-                if (
-                    index in taken and job.out and not job.far
-                ):  # only a replacement is free with a seed in hand
+                # Only a replacement is free with a seed in hand.
+                if index in taken and job.out and not job.far:
                     raise TrainingError(
                         f"The worker of seed {taken[index]} died: resume {str(job.folder(taken[index]))!r}."
                     )

@@ -21,7 +21,7 @@ Phase = Literal["search", "final", "report"]
 
 
 @dataclasses.dataclass(kw_only=True)
-class Attempt:
+class Attempt(settings.Checked):
     """One agent, trained with the settings of trial number `trial`."""
 
     phase: Phase
@@ -33,9 +33,6 @@ class Attempt:
     steps: int = 0
     reached_target: bool = False
     failure: str | None = None
-
-    def __post_init__(self) -> None:
-        settings.check(self, hashable=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,13 +71,10 @@ class Score:
 
 
 @dataclasses.dataclass(kw_only=True)
-class _Contents:
+class _Contents(settings.Checked):
     question: dict
     seconds: NonNegative
     attempts: tuple[dict, ...]
-
-    def __post_init__(self) -> None:
-        settings.check(self, hashable=False)
 
 
 class Study:

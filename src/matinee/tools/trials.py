@@ -9,15 +9,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import numpy as np
 
 from matinee.agent import Agent
 from matinee.algorithms.base import Algorithm
 from matinee.errors import InputError, TrainingError
 from matinee.parallel.crew import Crew
 from matinee.parallel.worker import LocalWorker, request
+from matinee.runs.referee import evaluate_briefly
 from matinee.tools.study import Attempt
-from matinee.training.evaluation import MAX_STEPS
 from matinee.training.limits import diverged
 from matinee.training.program import Program
 
@@ -78,12 +77,10 @@ class Bench:
             target_return=self.target_return,
             eval_every=None if self.target_return is None else max(1, self.steps // _LOOKS),
         )
-        with warnings.catch_warnings():
-            max_steps = MAX_STEPS
-            if searching:  # a policy that stands still could otherwise hold up the search
-                max_steps = int(np.clip(10 * agent.history.longest_episodes, 2000, MAX_STEPS))
-                warnings.filterwarnings("ignore", "An evaluation episode was cut off")
-            score = agent.evaluate(self.eval_episodes, seed=attempt.seed, max_steps=max_steps)
+        if searching:
+            score = evaluate_briefly(agent.evaluate, self.eval_episodes, attempt.seed, agent.history)
+        else:
+            score = agent.evaluate(self.eval_episodes, seed=attempt.seed)
         return dataclasses.replace(
             attempt,
             state="complete" if agent.reached_target or done + 1 == stages else "running",

@@ -6,6 +6,7 @@ report on seeds that the final never saw.
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import os
 import sys
@@ -29,9 +30,10 @@ from matinee.parallel.trainers import check_trainable, count_workers, worker_byt
 from matinee.runs.plan import Plan
 from matinee.tools.ranges import ranges_to_search
 from matinee.tools.sampler import Sampler
-from matinee.tools.seeds import agents_at_once, borrows
+from matinee.tools.seeds import agents_at_once
 from matinee.tools.study import Attempt, Phase, Score, Study
 from matinee.tools.trials import STAGES, Bench, Benches
+from matinee.trainee import Trainee
 from matinee.training.limits import MOST_STEPS
 
 BEST = "best.toml"
@@ -107,13 +109,12 @@ def tune(
     limits = Budget(**budget)
     plan = Plan(steps=limits.steps, target_return=limits.target_return)
     with Agent(algorithm, env, eval_env=eval_env) as sample:  # refuses bad input before any process starts
-        assert sample._source
         algorithm = dataclasses.replace(algorithm, n_envs=sample.algorithm.n_envs)
         searched = ranges_to_search(
             algorithm, sample.spaces, [hold] if isinstance(hold, str) else hold, ranges
         )
-        each, at_once = _share_out(sample, limits.workers)
-        described = dataclasses.replace(sample._settings(plan), seed=limits.seed, workers=each)
+        each, at_once = _share_out(sample.trainee, limits.workers)
+        described = dataclasses.replace(sample.trainee.run_settings(plan), seed=limits.seed, workers=each)
     question = {
         name: getattr(described, name) for name in ("algorithm", "env", "eval_env", "seed", "workers")
     }
@@ -134,10 +135,9 @@ def tune(
     return Tuning(chosen, contest.changes(winner), score, default_score, study.trials, config)
 
 
-def _share_out(sample: Agent, workers: int | None) -> tuple[int | None, int]:
+def _share_out(sample: Trainee, workers: int | None) -> tuple[int | None, int]:
     """The workers of each agent, if it is of a kind that wants several, and how many agents train at once."""
-    program, source = sample._program, sample._source
-    assert source
+    program, source = sample.program, sample.training_source()
     if isinstance(program.algorithm, A3C | IMPALA):
         each = count_workers(program, source, workers)
         check_trainable(program, source, each)
@@ -145,7 +145,7 @@ def _share_out(sample: Agent, workers: int | None) -> tuple[int | None, int]:
     if workers is None:
         return None, agents_at_once(sample)
     if workers > 1:
-        if borrows(sample):
+        if sample.borrows:
             raise InputError("An instance cannot be copied to workers: pass the id, class or factory.")
         check_room(workers, worker_bytes(program))
     return None, workers
@@ -182,11 +182,8 @@ class _Contest:
         study = self._study
         if attempt.phase == "search":
             study.seconds = time.perf_counter() - self._origin
-            if (
-                attempt.state == "running"
-                and attempt.trial
-                and self._sampler.is_hopeless(attempt, study.trials)
-            ):
+            may_prune = attempt.state == "running" and attempt.trial > 0  # never the defaults
+            if may_prune and self._sampler.is_hopeless(attempt, study.trials):
                 attempt.state = "pruned"
         study.save()
         if attempt.state != "running":
@@ -201,7 +198,11 @@ class _Contest:
         self._say(
             f"Searching {', '.join(self._defaults)}. Trials so far: {len(study.trials)} of {budget.trials}."
         )
-        yield from self._unfinished(study.trials)
+        for trial in study.trials:
+            if trial.state == "running":
+                self._say(f"Trial {trial.trial} was interrupted, so it starts again.")
+                trial.scores = ()
+                yield trial
         while (number := len(study.trials)) < budget.trials:
             if number and study.seconds >= (budget.time_limit or math.inf):
                 self._say("The search's time is up.")
@@ -225,24 +226,15 @@ class _Contest:
         study = self._study
         seeds = [self._seed(phase, len(study.trials), index) for index in range(self._budget.seeds)]
         known = {(one.trial, one.seed): one for one in study.attempts if one.phase == phase}
-        for trial in trials:
-            for seed in seeds:
-                if (trial.trial, seed) not in known:
-                    known[trial.trial, seed] = Attempt(
-                        phase=phase, trial=trial.trial, seed=seed, settings=trial.settings
-                    )
-                    study.attempts.append(known[trial.trial, seed])
+        for trial, seed in itertools.product(trials, seeds):
+            if (key := (trial.trial, seed)) not in known:
+                known[key] = Attempt(phase=phase, trial=trial.trial, seed=seed, settings=trial.settings)
+                study.attempts.append(known[key])
         rows = {trial.trial: [known[trial.trial, seed] for seed in seeds] for trial in trials}
         if waiting := [one for row in rows.values() for one in row if one.state == "running"]:
             self._say(f"The {phase}: {len(waiting)} more agents, on fresh seeds.")
             benches.run(iter(waiting))
         return {number: Score.of(row) for number, row in rows.items()}
-
-    def _unfinished(self, trials: list[Attempt]) -> list[Attempt]:
-        for trial in (unfinished := [trial for trial in trials if trial.state == "running"]):
-            self._say(f"Trial {trial.trial} was interrupted, so it starts again.")
-            trial.scores = ()
-        return unfinished
 
     def _seed(self, phase: Phase, *place: int) -> int:
         """48 bits, which any reader of JSON keeps whole."""

@@ -42,7 +42,7 @@ class Collector:
         ]
         self._episodes: Sequence[int] | None = [0] * program.copies  # to begin before the next step
         self._recording = Recording(self.rows.buffers, self.chosen)
-        self._last_row = 0
+        self.last_row = 0  # after a rollout, the row that says where the copies are
 
     def collect(self, acting: list[Array]) -> tuple[Recording, int]:
         """One rollout, which the next call overwrites, and its number of valid steps."""
@@ -67,16 +67,11 @@ class Collector:
 
     def go_on(self) -> None:
         """Somebody has brought the copies to where row 0 says."""
-        self._episodes, self._last_row = None, 0
+        self._episodes, self.last_row = None, 0
 
     @property
     def restarting(self) -> bool:
         return self._episodes is not None
-
-    @property
-    def last_row(self) -> int:
-        """After a rollout, the row that says where the copies are."""
-        return self._last_row
 
     def prepare(self) -> None:
         """Make row 0 the place from which the copies will step."""
@@ -94,18 +89,14 @@ class Collector:
             self.copies.wake()
 
     def _roll(self) -> None:
-        if self._last_row:
-            self.rows.roll(self._last_row)
-            self.chosen[0], self._last_row = self.chosen[self._last_row], 0
+        if self.last_row:
+            self.rows.roll(self.last_row)
+            self.chosen[0], self.last_row = self.chosen[self.last_row], 0
 
     def _fill(self, acting: list[Array], finishing: bool) -> None:
         """Step through the rows. When `finishing`, a copy whose episode is over waits for the others."""
-        act, step, check, members = (
-            self._act,
-            self.copies.step,
-            self.rows.check,
-            self.program.spaces.actions.members,
-        )
+        act, step, check = self._act, self.copies.step, self.rows.check
+        members = self.program.spaces.actions.members
         previous, idle = self.chosen[0] if self.program.carry_size else None, None
         for row, (seen, chosen, env_action) in enumerate(self._views, 1):
             if finishing and all(idle := (self.rows.outcome[row - 1, :, T] == 0).tolist()):
@@ -118,14 +109,14 @@ class Collector:
             check(row)
             if previous is not None:
                 previous = chosen
-        self._last_row = row
+        self.last_row = row
 
     def _finish_episodes(self, acting: list[Array]) -> Recording:
         """Go on until every copy's episode is over, and join the pieces."""
         arrays, limit = (*self.rows.buffers, self.chosen), self.program.longest_episode or 0
         pieces, length = [[array.copy() for array in arrays]], self.rows.steps
         while True:
-            ages = self.rows.outcome[: self._last_row + 1, :, T]
+            ages = self.rows.outcome[: self.last_row + 1, :, T]
             if ages.max() >= limit:
                 raise episode_too_long(int(ages.max(axis=0).argmax()), limit)
             if not ages[-1].any():
@@ -134,8 +125,8 @@ class Collector:
             self._roll()
             self.rows.number(length)
             self._fill(acting, finishing=True)
-            pieces.append([array[1 : self._last_row + 1].copy() for array in arrays])
-            length += self._last_row
+            pieces.append([array[1 : self.last_row + 1].copy() for array in arrays])
+            length += self.last_row
         self.rows.number(0)
         padding = max(_SHORTEST_PADDING, 1 << (length - 1).bit_length()) - length
         pieces.append([np.zeros((padding, *array.shape[1:]), array.dtype) for array in arrays])

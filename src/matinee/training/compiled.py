@@ -26,10 +26,10 @@ class CompiledTrainer(Trainer):
         super().__init__(program, state)
         self._use(copy.copy(env), shared=_is_a_value(env))
         stream = compiler.Stream.TRAINING_RESETS
-        self._bits = compiler.put(
+        self.bits = compiler.put(
             np.stack([compiler.entropy(seed, stream, i, self.steps) for i in range(program.copies)])
         )
-        self._episodes = np.zeros(program.copies, np.int32)
+        self.episodes = np.zeros(program.copies, np.int32)  # with `bits`, what `begin` starts from
         self.envs: Envs | None = None  # made at the first step, after any `set_env_attr`
         self.report_every = max(self.report_every, 8 * program.copies * program.rollout_steps)
         self._steps_per_second = 0.0
@@ -45,12 +45,12 @@ class CompiledTrainer(Trainer):
             self.steps, kind, number, step = np.asarray(status).tolist()
         self._steps_per_second = (self.steps - before) / (time.perf_counter() - start)
         if kind >= 0:
-            self._episodes, self.envs = np.array(result[3].episode) + 1, None
+            self.episodes, self.envs = np.array(result[3].episode) + 1, None
             raise fault_errors(self.program)[kind](number, step)
 
     def begin(self) -> Envs:
         """Every copy at the start of an episode."""
-        return self._begin(self._bits, self._episodes)
+        return self._begin(self.bits, self.episodes)
 
     def call_env(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
         env = self._copy_having(name)
@@ -84,11 +84,9 @@ def _is_a_value(env: Any) -> bool:
     """Whether equal environments are sure to behave alike, so that agents can share their compiled code."""
     fields = {field.name for field in dataclasses.fields(env)} if dataclasses.is_dataclass(env) else None
     frozen = "__dataclass_params__" in vars(type(env)) and env.__dataclass_params__.frozen
-    return (
-        frozen
-        and fields == set(vars(env))
-        and all(isinstance(x, int | float | str | None) for x in vars(env).values())
-    )
+    if not frozen or fields != set(vars(env)):
+        return False
+    return all(isinstance(x, int | float | str | None) for x in vars(env).values())
 
 
 def _run(

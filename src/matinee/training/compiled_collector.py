@@ -57,11 +57,9 @@ def _look(program: Program, env: CompiledEnv, state: Any) -> tuple[Obs, Mask]:
         parts.append(array.reshape(part.shape))
     if mask is not None and jnp.size(mask) != masks.size:
         raise Malformed(f"{type(env).__name__}'s action mask has {jnp.size(mask)} entries, not {masks.size}.")
-    table = (
-        jnp.ravel(mask).astype(bool)[masks.order] & masks.options
-        if program.spaces.masked and mask is not None
-        else None
-    )
+    table = None
+    if program.spaces.masked and mask is not None:
+        table = jnp.ravel(mask).astype(bool)[masks.order] & masks.options
     return observations.treedef.unflatten(parts), table
 
 
@@ -84,11 +82,8 @@ def collect(program: Program, env: CompiledEnv, acting: Acting, envs: Envs) -> t
         truncated = envs.t + 1 >= (env.max_episode_steps or 2**31 - 1)
         done, valid = terminated | truncated, jnp.ones_like(terminated)
         if next_mask is not None:  # where an episode is over, it is no fault if nothing is legal
-            next_mask |= (
-                done[:, None, None]
-                & ~next_mask.any(axis=-1, keepdims=True)
-                & program.spaces.masks.options[None]
-            )
+            excused = done[:, None, None] & ~next_mask.any(axis=-1, keepdims=True)
+            next_mask |= excused & program.spaces.masks.options[None]
         after = Envs(state, envs.t + 1, envs.episode, envs.bits, chosen.carry)
         after = jax.lax.cond(
             done.any(),
@@ -124,19 +119,14 @@ def first_fault(program: Program, rollout: Transition) -> Int[Array, "3"]:
             jnp.zeros_like(rollout.valid) if mask is None else anywhere(~mask.any(axis=-1)),
         ]
 
-    flags = (
-        jnp.stack(
-            [
-                *faults_of(rollout.obs, rollout.mask),
-                anywhere(~jnp.isfinite(rollout.action.continuous)),
-                *faults_of(rollout.next_obs, rollout.next_mask),
-                ~jnp.isfinite(rollout.reward),
-                ~rollout.done & (rollout.t + 1 >= (program.longest_episode or 2**31 - 1)),
-            ],
-            axis=-1,
-        )
-        & rollout.valid[..., None]
-    )
+    kinds = [
+        *faults_of(rollout.obs, rollout.mask),
+        anywhere(~jnp.isfinite(rollout.action.continuous)),
+        *faults_of(rollout.next_obs, rollout.next_mask),
+        ~jnp.isfinite(rollout.reward),
+        ~rollout.done & (rollout.t + 1 >= (program.longest_episode or 2**31 - 1)),
+    ]
+    flags = jnp.stack(kinds, axis=-1) & rollout.valid[..., None]
 
     def locate() -> Array:
         row, number, kind = jnp.unravel_index(flags.argmax(), flags.shape)

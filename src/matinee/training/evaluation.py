@@ -59,11 +59,8 @@ def evaluate(
         masks = [None] * rows.copies if rows.mask is None else map(rows.spaces.masks.flatten, rows.mask[0])
         return [function(obs, mask=mask) for obs, mask in zip(copies.observations, masks, strict=True)]
 
-    source = Source(env)
-    try:
+    with contextlib.closing(Source(env)) as source:
         return run_episodes(source, choose, episodes, seed, max_steps)
-    finally:
-        source.close()
 
 
 def chooser(inference: Inference, seed: int, deterministic: bool) -> Choose:

@@ -72,9 +72,8 @@ def policy_step(
     action, carry, _ = program.algorithm.act(
         policy, *_prepare(program, normalizer, inputs), key, bits is None
     )
-    return program.spaces.actions.to_env(
-        action, program.algorithm.squashed
-    ), carry if program.carry_size else None
+    parts = program.spaces.actions.to_env(action, program.algorithm.squashed)
+    return parts, carry if program.carry_size else None
 
 
 def read_inputs(spaces: Spaces, obs: Any, mask: Any, batch: int | None = None) -> Inputs:
@@ -95,11 +94,8 @@ def _layout(program: Program) -> Layout[tuple[Any, Normalizer]]:
 def _prepare(program: Program, normalizer: Normalizer, inputs: Inputs) -> tuple[Carry, Obs, Mask]:
     observations = program.spaces.observations
     obs = observations.treedef.unflatten(map(jnp.asarray, inputs.parts, observations.dtypes))
-    carry = (
-        jnp.zeros((inputs.parts[0].shape[0], program.carry_size), jnp.float32)
-        if inputs.carry is None
-        else inputs.carry
-    )
+    if (carry := inputs.carry) is None:
+        carry = jnp.zeros((inputs.parts[0].shape[0], program.carry_size), jnp.float32)
     return carry, normalizer.standardize(obs), None if inputs.mask is None else inputs.mask.astype(bool)
 
 

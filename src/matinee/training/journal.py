@@ -15,7 +15,9 @@ from matinee import compiler
 from matinee.envs.copies import Episode
 from matinee.envs.rows import EPISODE, T, row_layout
 from matinee.training.compiled import CompiledTrainer
-from matinee.training.trainer import GymnasiumTrainer, Trainer, info_means
+from matinee.training.gymnasium_trainer import GymnasiumTrainer
+from matinee.training.tally import info_means
+from matinee.training.trainer import Trainer
 
 Arrays = dict[str, np.ndarray]
 
@@ -53,11 +55,8 @@ class Journal:
 
     def save(self) -> tuple[dict[str, Any], Arrays]:
         changes = [[when - self._steps, name, value] for when, name, value in self.changes]
-        return {
-            "kind": type(self).__name__,
-            "changes": changes,
-            "lost": sorted(self._lost),
-        }, self._save_place()
+        data = {"kind": type(self).__name__, "changes": changes, "lost": sorted(self._lost)}
+        return data, self._save_place()
 
     def restore(self, data: dict[str, Any], arrays: Arrays) -> None:
         """Onto a trainer that has not stepped yet."""
@@ -99,15 +98,15 @@ class CompiledJournal(Journal):
     def _save_place(self) -> Arrays:
         trainer = self.trainer
         leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(trainer.envs)]
-        arrays: dict[str, Any] = {"bits": trainer._bits, "episodes": trainer._episodes, "sums": trainer.sums}
+        arrays: dict[str, Any] = {"bits": trainer.bits, "episodes": trainer.episodes, "sums": trainer.sums}
         arrays |= {f"envs.{i}": leaf for i, leaf in enumerate(leaves)}
         return compiler.fetch(arrays)
 
     def _restore_place(self, arrays: Arrays) -> None:
         trainer = self.trainer
         self._apply_changes(math.inf)
-        trainer._bits, trainer.sums = trainer.put((arrays["bits"], arrays["sums"]))
-        trainer._episodes = arrays["episodes"]
+        trainer.bits, trainer.sums = trainer.put((arrays["bits"], arrays["sums"]))
+        trainer.episodes = arrays["episodes"]
         treedef: Any
         likes, treedef = jax.tree.flatten(trainer.begin())
         leaves: Any = [

@@ -17,6 +17,7 @@ from matinee.errors import InputError
 from matinee.networks.distributions import Categorical
 from matinee.packing import Layout, as_state
 from matinee.spaces import Spaces
+from matinee.spaces.parts import Part
 from matinee.training.normalizer import Normalizer
 from matinee.training.replay import Replay, Ring
 from matinee.training.tally import Running, Sums, Tally
@@ -157,6 +158,12 @@ class Program:
             steps=state.steps + rollout.valid.sum(dtype=jnp.int32),
         )
         return state, self.tally.add_episodes(sums, rollout, each.total), rollout
+
+    @functools.cached_property
+    def actor_parts(self) -> list[Part]:
+        """The parts of an observation that are not for the critic alone."""
+        hidden = self.algorithm.critic_keys
+        return [part for part in self.spaces.observations.parts if not (part.path and part.path[0] in hidden)]
 
     @functools.cached_property
     def weight_shapes(self) -> Weights:

@@ -1,5 +1,6 @@
 """Metrics, summed inside the compiled code until somebody asks for their means."""
 
+import numbers
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from matinee.envs.copies import Episode
 from matinee.errors import InputError
 from matinee.transition import Metrics, Transition
 
@@ -20,9 +22,7 @@ class Running(NamedTuple):
     """The returns of the episodes under way."""
 
     total: Float[Array, "*time env"]
-    discounted: Float[
-        Array, "*time env"
-    ]  # of the rewards that are learned from, with the latest counting most
+    discounted: Float[Array, "*time env"]  # of the rewards that are learned from; the latest counts most
 
     @staticmethod
     def start(copies: int) -> "Running":
@@ -76,3 +76,21 @@ def _add(sums: Sums, start: int, totals: Array, counts: Array) -> Sums:
     return sums + jnp.pad(
         jnp.stack([totals, counts]).astype(sums.dtype), ((0, 0), (start, _SLOTS - start - len(totals)))
     )
+
+
+def info_numbers(episode: Episode) -> dict[str, float]:
+    """The numbers that an episode ended with in its `info`, such as `is_success`."""
+    return {
+        f"{key}": float(value)
+        for key, value in episode.info.items()
+        if isinstance(value, numbers.Real | np.bool_)
+        or (isinstance(value, np.ndarray) and not value.shape and value.dtype.kind in "biuf")
+    }
+
+
+def info_means(episodes: list[Episode]) -> dict[str, float]:
+    seen: dict[str, list[float]] = {}
+    for episode in episodes:
+        for key, value in info_numbers(episode).items():
+            seen.setdefault(f"info/{key}", []).append(value)
+    return {name: sum(values) / len(values) for name, values in seen.items()}
