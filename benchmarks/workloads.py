@@ -38,7 +38,7 @@ _A2C = {
     "discount_gradient": False,
     "sum_over_time": False,
 }
-_OFF_POLICY = {**_ANY, "n_steps": 1, "policy_delay": 1, "max_grad_norm": None}
+_OFF_POLICY = {**_ANY, "n_steps": 1, "policy_delay": 1, "max_grad_norm": None, "recent_steps": None}
 PINNED: dict[str, Options] = {
     "PPO": {**_ON_POLICY, "normalize_advantage": True, "sequence_length": 16},
     "A2C": _A2C,

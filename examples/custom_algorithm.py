@@ -43,6 +43,9 @@ class AWR(OnPolicy):
         state, value_losses = jax.lax.scan(epoch, state, length=self.n_epochs)
         return state, {"value_loss": value_losses.mean()}
 
+    def rows_learned(self, collected):
+        return self.n_epochs * collected
+
 
 if __name__ == "__main__":
     agent = Agent(AWR(), "jax/CartPole-v1").learn(60_000)

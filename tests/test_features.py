@@ -200,15 +200,14 @@ def test_stacked_images_show_which_way_a_square_moves():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("algorithm", "steps"), [(PPO(), 24_000), (SAC(), 4_000)], ids=["ppo", "sac"])
+@pytest.mark.parametrize(("algorithm", "steps"), [(PPO(), 24_000), (SAC(), 12_000)], ids=["ppo", "sac"])
 def test_mixed_actions_beat_what_either_part_can_earn_alone(algorithm, steps):
     assert min(scores(algorithm, tasks.Dose, steps, 100)) > 0.75
 
 
 @pytest.mark.slow
 def test_taxi_with_its_masks_reaches_7():
-    algorithm = PPO(learning_rate="linear:5e-3:0:2.5e5", n_epochs=4, ent_coef=0.05, gamma=0.95)
-    assert min(scores(algorithm, "Taxi-v4", 250_000, 200)) >= 7
+    assert min(scores(PPO(), "Taxi-v4", 400_000, 200)) >= 7
 
 
 @pytest.mark.slow

@@ -148,7 +148,7 @@ def walk(spaces, steps, terminated=False):
 def random_state(algorithm, spaces, seed=0):
     """Every weight is random, so target networks differ from learned ones. Counters are 0."""
     rng = np.random.default_rng(seed)
-    shapes = jax.eval_shape(lambda: algorithm.init(jax.random.key(0), spaces))
+    shapes = jax.eval_shape(lambda: algorithm.fitted_to(spaces).init(jax.random.key(0), spaces))
     return jax.tree.map(lambda x: rng.normal(0, 0.5 * (x.dtype.kind == "f"), x.shape).astype(x.dtype), shapes)
 
 

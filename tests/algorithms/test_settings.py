@@ -123,6 +123,7 @@ MNIH |= {"optimizer": "rmsprop", "learning_rate": 7e-4, "optimizer_eps": 0.1, "m
 MNIH |= {"convolutions": ((16, 8, 4), (32, 4, 2)), "hidden": (256,), "normalize_advantage": False}
 REPLAY = {"gamma": 0.99, "n_steps": 1, "n_envs": 1, "train_freq": 1, "gradient_steps": 1}
 REPLAY |= {"optimizer": "adam", "activation": "relu", "max_grad_norm": None, "normalize_rewards": False}
+REPLAY |= {"recent_steps": None, "buffer_size": 1_000_000}
 PAPERS = {
     A2C: MNIH,
     A3C: MNIH | {"share_statistics": True},
@@ -152,6 +153,37 @@ def test_a_paper_preset_has_the_papers_settings(kind):
 @pytest.mark.parametrize(("spaces", "beta"), [(SPACES, 0.01), (CONTINUOUS, 1e-4)])
 def test_the_a3c_papers_entropy_bonus_depends_on_the_actions(spaces, beta):
     assert A3C.preset("paper").fitted_to(spaces).ent_coef == beta
+
+
+@pytest.mark.parametrize(
+    ("given", "train_freq", "gradient_steps"),
+    [
+        ({}, 16, 8),
+        ({"n_envs": 4}, 4, 8),
+        ({"n_envs": 256}, 1, 128),
+        ({"train_freq": 1}, 1, 1),
+        ({"train_freq": 10, "n_envs": 3}, 10, 15),
+        ({"gradient_steps": 1}, 1, 1),
+        ({"gradient_steps": -1, "n_envs": 2}, 1, -1),
+    ],
+)
+def test_replay_updates_once_for_two_steps_unless_told_otherwise(given, train_freq, gradient_steps):
+    fitted = SAC(**given).fitted_to(CONTINUOUS)
+    assert (fitted.train_freq, fitted.gradient_steps) == (train_freq, gradient_steps)
+    assert fitted.fitted_to(CONTINUOUS) == fitted
+
+
+@pytest.mark.parametrize(
+    ("observations", "frames", "steps"),
+    [
+        (Box(-1, 1, (17,)), 1, 1_000_000),
+        (Box(-1, 1, (1000,)), 1, 250_000),
+        (Box(0, 255, (4, 84, 84), np.uint8), 4, 100_000),
+        (Box(0, 255, (500, 500, 4), np.uint8), 1, 1000),
+    ],
+)
+def test_the_usual_replay_holds_at_most_a_gigabyte_of_observations(observations, frames, steps):
+    assert SAC().fitted_to(Spaces(observations, Box(-1, 1, (1,)), frames=frames)).buffer_size == steps
 
 
 def test_the_a3c_papers_rmsprop_decays_by_0_99_with_epsilon_inside_the_root():

@@ -140,8 +140,9 @@ def test_only_the_critic_sees_critic_keys(algorithm):
 
 @pytest.mark.parametrize(("shared", "torsos"), [(True, 1), (False, 2)])
 def test_a_shared_torso_is_there_once(shared, torsos):
-    algorithm = PPO(hidden=(7,), shared_torso=shared)
-    state = jax.eval_shape(lambda: algorithm.init(KEY, Spaces(Walk.observation_space, Walk.action_space)))
+    spaces = Spaces(Walk.observation_space, Walk.action_space)
+    algorithm = PPO(hidden=(7,), shared_torso=shared).fitted_to(spaces)
+    state = jax.eval_shape(lambda: algorithm.init(KEY, spaces))
     assert sum(x.size for x in jax.tree.leaves(state.policy)) == torsos * (3 + 1) * 7 + (7 + 1) * (2 + 1)
 
 
@@ -176,13 +177,18 @@ def test_networks_that_cannot_be_built_are_explained(settings, message):
 
 @pytest.mark.parametrize(
     "algorithm",
-    [SAC(), ActorCritic(estimator="q", q_critic="q_learning"), ActorCritic(estimator="q"), PPO(ent_coef=0.1)],
+    [
+        SAC(policy_delay=1),
+        ActorCritic(estimator="q", q_critic="q_learning"),
+        ActorCritic(estimator="q"),
+        PPO(ent_coef=0.1),
+    ],
     ids=["sac", "q_learning", "expected_sarsa", "ppo"],
 )
 def test_an_illegal_action_counts_for_nothing_in_targets_or_entropy(algorithm):
     """Actions 2 and 3 are never legal, so what the output layers say of them must not change an update."""
     spaces, rng = Spaces(Walk.observation_space, Discrete(4), masked=True), np.random.default_rng(0)
-    algorithm = dataclasses.replace(algorithm, hidden=(5,)).fitted_to(spaces)
+    algorithm = dataclasses.replace(algorithm, hidden=(5,), learning_rate=1e-3).fitted_to(spaces)
     shape = (6,) if isinstance(algorithm, SAC) else (3, 2)
     obs, next_obs = rng.normal(size=(2, *shape, 3)).astype(np.float32)
     action = Action(rng.integers(2, size=(*shape, 1), dtype=np.int32), np.zeros((*shape, 0), np.float32))

@@ -39,7 +39,9 @@ def agent():
     [
         (SMALL, Lab, 3),
         (REINFORCE(n_envs=3), Switchboard, 2),  # whole episodes, so copies idle
-        pytest.param(SAC(n_envs=2, hidden=(16,), batch_size=16), "Pendulum-v1", 2, marks=pytest.mark.slow),
+        pytest.param(
+            SAC(n_envs=2, hidden=(16,), learning_starts=500), "Pendulum-v1", 2, marks=pytest.mark.slow
+        ),
         pytest.param(PPO(n_envs=2, n_steps=128, memory="gru"), "Taxi-v4", 2, marks=pytest.mark.slow),
     ],
 )

@@ -202,7 +202,7 @@ def test_a_run_whose_checkpoints_are_all_damaged_is_refused_and_left_alone(tmp_p
     assert len(rows_of(tmp_path)) == 1
 
 
-@pytest.mark.parametrize("writes", range(1, 7))
+@pytest.mark.parametrize("writes", range(1, 6))
 def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(writes, tmp_path, monkeypatch):
     agent, count, fsync = Agent(SMALL_SAC, Drift, out=tmp_path).learn(500), itertools.count(1), os.fsync
 

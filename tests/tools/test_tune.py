@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from matinee import A3C, Agent, MatineeError, compiler, tune
+from matinee import A3C, SAC, Agent, MatineeError, compiler, tune
 from matinee.runs.settings_file import RunSettings
 from matinee.tools.study import Attempt, Score
 from matinee.tools.trials import STAGES, Bench
@@ -152,6 +152,17 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, monkeypatch):
     with pytest.raises(MatineeError, match=r"pip install '.\[tune\]'"):
         search(out=tmp_path)
     assert not any(tmp_path.iterdir())
+
+
+def test_searching_one_setting_moves_no_other(monkeypatch):
+    def advance(_, attempt):
+        return dataclasses.replace(attempt, scores=(-attempt.settings["gradient_steps"],), state="complete")
+
+    monkeypatch.setattr(Bench, "advance", advance)
+    found = search(SAC(), "Pendulum-v1", ranges={"gradient_steps": [2]})
+    assert found.algorithm == SAC(train_freq=16, gradient_steps=2).fitted_to(
+        Agent(SAC(), "Pendulum-v1").spaces
+    )
 
 
 def test_merit_is_fewer_failures_then_the_target_then_fewer_steps_then_return():

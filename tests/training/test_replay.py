@@ -93,3 +93,16 @@ def test_a_sample_is_a_window_of_what_was_played(frames, n_steps, seed, chunks):
         np.testing.assert_allclose(got, expected, atol=1e-5)
     for steps in copies:  # whatever the ring's 20 rows surely still hold gets drawn
         assert {place[step["obs"][-1]] for step in steps[-8:] if step["valid"]} <= drawn
+
+
+@pytest.mark.parametrize(("recent_steps", "share"), [(None, 0.1), (40, 0.5 + 0.5 * 0.1), (1000, 0.1)])
+def test_half_of_a_batch_is_of_the_recent_steps_and_the_rest_of_all(recent_steps, share):
+    spaces, length = Spaces(Box(0, np.inf, (1,)), Discrete(2)), 200
+    algorithm = SAC(n_envs=COPIES, buffer_size=1000, batch_size=40_000, recent_steps=recent_steps)
+    ring = Ring(algorithm.fitted_to(spaces), spaces, {"bonus": np.float32(0)})
+    same = {"reward": 0, "bonus": 0, "end": "no", "valid": True}
+    steps = [same | {"obs": [t], "next_obs": [t + 1], "t": t} for t in range(length)]
+    batch = ring.sample(ring.add(ring.empty(), as_rollout([steps] * COPIES, 1)), jax.random.key(0))
+    counts = np.bincount(batch.t, minlength=length) / len(batch.t)
+    assert batch.valid.all() and counts.all()
+    assert counts[-20:].sum() == pytest.approx(share, abs=0.01)

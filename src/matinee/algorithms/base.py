@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from matinee.algorithms import settings
 from matinee.algorithms.schedules import Linear
-from matinee.algorithms.settings import Count, Fraction, Positive, Scheduled
+from matinee.algorithms.settings import Count, Fraction, Positive, ScheduledOrUsual
 from matinee.errors import InputError, unknown
 from matinee.networks.distributions import Distribution
 from matinee.networks.encoders import Architecture
@@ -26,16 +26,16 @@ Weights = TypeVar("Weights")
 class Algorithm(abc.ABC):
     """Subclass `OnPolicy` or `OffPolicy`. The state may be any pytree of arrays that has a `policy`."""
 
-    learning_rate: Scheduled = 1e-3
-    """The optimiser's step size: a number, or a schedule such as linear:3e-4:0:1e6."""
+    learning_rate: ScheduledOrUsual = None
+    """The step size: a number, or a schedule such as linear:3e-4:0:1e6. None goes by the space."""
     gamma: Fraction = 0.99
     """The discount: what a reward is worth if it comes one step later."""
     n_envs: Count = 8
     """Copies of the environment that step side by side. For A3C and IMPALA, in each worker."""
     hidden: tuple[Count, ...] | None = None
     """The hidden layers' widths. None chooses by the space; no widths give a linear or tabular model."""
-    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
-    """The function after each hidden layer."""
+    activation: Literal["tanh", "relu", "elu", "silu"] | None = None
+    """The function after each hidden layer. None chooses by the space."""
     convolutions: tuple[tuple[Count, Count, Count], ...] | None = None
     """Channels, kernel size and stride of each layer that images pass through. None chooses by their size."""
     network: Callable[..., Any] | None = None
@@ -56,7 +56,6 @@ class Algorithm(abc.ABC):
     """Learn from the sign of each reward, as the Atari papers do. Reported returns are the true ones."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
-    default_hidden: ClassVar[tuple[int, ...]] = (64, 64)
     squashed: ClassVar[bool] = False  # whether continuous actions stay within ±1
 
     @abc.abstractmethod
@@ -112,6 +111,12 @@ class Algorithm(abc.ABC):
         settings.check_names(cls, values)
         return cls(**values)
 
+    def usual(self, spaces: Spaces) -> dict[str, Any]:
+        """What each setting that is None becomes on these spaces."""
+        if spaces.observations.has_images:
+            return {"learning_rate": 3e-4, "hidden": (512,), "activation": "relu"}
+        return {"learning_rate": 1e-3, "hidden": (64, 64), "activation": "tanh"}
+
     def fitted_to(self, spaces: Spaces) -> Self:
         """These settings with the choices made that depend on the spaces. Refuses spaces that do not suit."""
         keys: Any = getattr(spaces.observation_space, "keys", tuple)()
@@ -125,11 +130,8 @@ class Algorithm(abc.ABC):
                 f"{type(self).__name__} needs a bound on every action, but {spaces.action_space} has none: "
                 "give the Box bounds, or use PPO."
             )
-        if self.hidden is not None:
-            return self
-        return dataclasses.replace(
-            self, hidden=(512,) if spaces.observations.has_images else self.default_hidden
-        )
+        open_choices = {name: x for name, x in self.usual(spaces).items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **open_choices)
 
     def at(self, steps: Any) -> Self:
         """These settings with every schedule replaced by its value after `steps` environment steps."""
@@ -141,8 +143,8 @@ class Algorithm(abc.ABC):
 
     @property
     def architecture(self) -> Architecture:
-        hidden = self.default_hidden if self.hidden is None else self.hidden
-        return Architecture(hidden, self.activation, self.convolutions, self.network, self.critic_keys)
+        assert self.hidden is not None and self.activation, "these settings need fitted_to(spaces) first"
+        return Architecture(self.hidden, self.activation, self.convolutions, self.network, self.critic_keys)
 
     def init_optimizer(self, weights: Any) -> optax.OptState:
         return self._direction().init(weights)

@@ -1,14 +1,16 @@
 """What the off-policy algorithms share: the settings of replay, and how Q critics learn."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from matinee.algorithms.base import Algorithm
+from matinee.algorithms.schedules import Linear
 from matinee.algorithms.settings import Count, Fraction, Natural
 from matinee.networks.off_policy import Critics
 from matinee.packing import Packed
@@ -26,6 +28,9 @@ AS_PUBLISHED: dict[str, Any] = {
     "gradient_steps": 1,
     "n_steps": 1,
     "policy_delay": 1,
+    "recent_steps": None,
+    "activation": "relu",
+    "learning_starts": 1000,
     "normalize_observations": False,
     "normalize_rewards": False,
 }
@@ -36,33 +41,46 @@ class OffPolicy(Algorithm):
     """Learns from replay: `update` gets `batch_size` rows, each with its own `discount`."""
 
     buffer_size: Count | None = None
-    """Steps that replay holds. None is a million, or 100,000 with images."""
-    learning_starts: Natural = 1000
+    """Steps that replay holds. None is a million, or 100,000 with images, or what fits in 1 GB if less."""
+    recent_steps: Count | None = 20_000
+    """Half of each batch is drawn from this many of the latest steps. None draws all of it evenly."""
+    learning_starts: Natural = 5000
     """Steps of uniformly random actions before the first update."""
     batch_size: Count = 128
     """Replayed steps in one update."""
-    train_freq: Count = 1
-    """Steps that each copy of the environment takes between rounds of updates."""
-    gradient_steps: Literal[-1] | Count = 1
-    """Updates in each round. −1 is one for each step collected."""
+    train_freq: Count | None = None
+    """Steps that each copy takes between rounds of updates. None is 16 in all, or 1 given gradient_steps."""
+    gradient_steps: Literal[-1] | Count | None = None
+    """Updates in each round. −1 is one for each step collected, and None is one for every two."""
     n_steps: Count = 1
     """Rewards to sum in a target before the critic takes over."""
-    tau: Fraction = 0.005
+    tau: Fraction = 0.02
     """How far target networks move towards the learned ones in each update."""
     policy_delay: Count = 1
     """The actor is updated once for every so many updates of the critics."""
-    activation: Literal["tanh", "relu", "elu", "silu"] = "relu"
     n_envs: Count = 1
 
-    default_hidden: ClassVar[tuple[int, ...]] = (128, 128)
     squashed: ClassVar[bool] = True
 
-    def fitted_to(self, spaces: Spaces) -> Self:
-        size = self.buffer_size or (100_000 if spaces.observations.has_images else 1_000_000)
-        return dataclasses.replace(super().fitted_to(spaces), buffer_size=size)
+    def usual(self, spaces: Spaces) -> dict[str, Any]:
+        images, obs = spaces.observations.has_images, jax.tree.leaves(spaces.observations.example())
+        fitting = 10**9 * spaces.frames // max(sum(part.nbytes for part in obs), 1)
+        # Rounds of several updates, as each round is a call that costs as much as a small update.
+        train_freq = self.train_freq or (1 if self.gradient_steps else math.ceil(16 / self.n_envs))
+        usual = super().usual(spaces) | {
+            "buffer_size": min(100_000 if images else 1_000_000, max(fitting, 1)),
+            "train_freq": train_freq,
+            "gradient_steps": math.ceil(train_freq * self.n_envs / 2),
+        }
+        small = {"hidden": (128, 128), "activation": "relu", "learning_rate": Linear(1.5e-3, 2e-4, 10**6)}
+        return usual if images else usual | small
 
     def rows_learned(self, collected: int) -> int:
-        return self.batch_size * (collected if self.gradient_steps == -1 else self.gradient_steps)
+        return self.batch_size * self.updates_after(collected)
+
+    def updates_after(self, collected: Any) -> Any:
+        """The updates in a round that has collected so many steps."""
+        return collected if self.gradient_steps == -1 else self.gradient_steps
 
     def follow(self, target: State, learned: State) -> State:
         """A target network, moved by `tau` towards the learned one."""

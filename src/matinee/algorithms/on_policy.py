@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,10 +65,9 @@ class OnPolicy(Algorithm):
         if self.shared_torso and self.critic_keys:
             raise InputError("A shared torso would show critic_keys to the actor: set shared_torso=False.")
 
-    def fitted_to(self, spaces: Spaces) -> Self:
+    def usual(self, spaces: Spaces) -> dict[str, Any]:
         share = spaces.observations.has_images and not self.critic_keys
-        fitted = super().fitted_to(spaces)
-        return dataclasses.replace(fitted, shared_torso=share) if self.shared_torso is None else fitted
+        return super().usual(spaces) | {"shared_torso": share}
 
     def carry_size(self, spaces: Spaces) -> int:
         torsos = 2 if self.critics and not self.shared_torso else 1

@@ -11,9 +11,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from matinee import estimators
 from matinee.algorithms.minibatches import minibatches, take
 from matinee.algorithms.on_policy import OnPolicy, OnPolicyState, explained_variance, unroll, values
-from matinee.algorithms.settings import Count, Fraction, Positive, Scheduled
+from matinee.algorithms.schedules import Linear
+from matinee.algorithms.settings import Count, Fraction, Positive, Scheduled, ScheduledOrUsual
 from matinee.networks.on_policy import ActorCriticNetwork
 from matinee.packing import Packed
+from matinee.spaces import Spaces
 from matinee.transition import Metrics, Transition, mean, standardize
 
 
@@ -29,14 +31,16 @@ class PPO(OnPolicy):
     n_steps: Count = 256
     batch_size: Count = 256
     """Steps in one minibatch. A rollout that does not divide by it gives slightly smaller ones."""
-    n_epochs: Count = 10
+    n_epochs: Count = 8
     """Passes over each rollout."""
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.97
     """From 0, which trusts the critic, to 1, which trusts the rewards."""
     clip_range: Scheduled = 0.2
     """How far an action's probability ratio may move from 1 and still be pushed. May be a schedule."""
     sequence_length: Count = 16
     """With memory, minibatches hold stretches of this many steps, and gradients go back no further."""
+    ent_coef: ScheduledOrUsual = None
+    """The weight of the entropy bonus, which keeps the policy exploring. None goes by the space."""
     max_grad_norm: Positive | None = 0.5
     optimizer_eps: Positive = 1e-5
 
@@ -52,9 +56,16 @@ class PPO(OnPolicy):
             "clip_range": 0.2,
             "ent_coef": 0.0,
             "hidden": (64, 64),
+            "activation": "tanh",
             "log_std_init": 0.0,
         }
     }
+
+    def usual(self, spaces: Spaces) -> dict[str, Any]:
+        continuous = spaces.actions.dim > 0
+        usual = super().usual(spaces) | {"ent_coef": 0.0 if continuous else 0.005}
+        falling = Linear(1e-3 if continuous else 1.5e-3, 2e-4, 10**6)
+        return usual if spaces.observations.has_images else usual | {"learning_rate": falling}
 
     def update(
         self, state: OnPolicyState, batch: Transition, key: PRNGKeyArray

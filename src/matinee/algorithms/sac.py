@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from matinee.algorithms.off_policy import AS_PUBLISHED, OffPolicy, critic_loss
-from matinee.algorithms.settings import Fraction, NonNegative, Positive
+from matinee.algorithms.settings import Count, Fraction, NonNegative, Positive
 from matinee.networks.distributions import Distribution
 from matinee.networks.off_policy import Actor, Critics
 from matinee.packing import Packed
@@ -46,6 +46,7 @@ class SAC(OffPolicy):
     """The entropy to aim for over continuous actions. auto is minus their number."""
     target_entropy_fraction: Fraction = 0.5
     """The entropy to aim for over discrete actions, as a share of the most that the legal ones allow."""
+    policy_delay: Count = 4
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": AS_PUBLISHED

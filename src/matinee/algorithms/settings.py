@@ -35,9 +35,12 @@ Fraction = Annotated[float, Range(0, 1)]
 Positive = Annotated[float, Range(0, open_below=True)]
 NonNegative = Annotated[float, Range(0)]
 if TYPE_CHECKING:
-    Scheduled = Any  # by the time that `update` runs, a schedule has been replaced by its current value
+    # By the time that `update` runs, None has been replaced, and so has a schedule, by its current value.
+    Scheduled = Any
+    ScheduledOrUsual = Any
 else:
     Scheduled = NonNegative | Linear
+    ScheduledOrUsual = Scheduled | None
 
 # Stands in a file for a setting that was code. Whoever loads the file must pass that code again.
 CODE = "<code>"

@@ -79,12 +79,13 @@ def _on_policy(algorithm: OnPolicy, spaces: Spaces) -> Ranges:
 
 
 def _off_policy(algorithm: OffPolicy, spaces: Spaces) -> Ranges:
+    assert algorithm.train_freq
     collected = algorithm.n_envs * algorithm.train_freq
     ranges: Ranges = {
         "batch_size": [32, 64, 128] if spaces.observations.has_images else [64, 128, 256, 512],
         "tau": [0.002, 0.005, 0.01, 0.02, 0.05],
         "n_steps": [1, 2, 3, 5],
-        "gradient_steps": [max(1, int(collected * share)) for share in (0.25, 0.5, 1, 2)],
+        "gradient_steps": [max(1, int(collected * share)) for share in (0.125, 0.25, 0.5, 1, 2)],
     }
     if isinstance(algorithm, SAC) and algorithm.ent_coef == "auto":
         ranges["ent_coef_init"] = [0.003, 0.01, 0.03, 0.1, 0.3, 1]

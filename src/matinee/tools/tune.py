@@ -109,10 +109,9 @@ def tune(
     limits = Budget(**budget)
     plan = Plan(steps=limits.steps, target_return=limits.target_return)
     with Agent(algorithm, env, eval_env=eval_env) as sample:  # refuses bad input before any process starts
-        algorithm = dataclasses.replace(algorithm, n_envs=sample.algorithm.n_envs)
-        searched = ranges_to_search(
-            algorithm, sample.spaces, [hold] if isinstance(hold, str) else hold, ranges
-        )
+        given = dataclasses.replace(algorithm, n_envs=sample.algorithm.n_envs)
+        searched = ranges_to_search(given, sample.spaces, [hold] if isinstance(hold, str) else hold, ranges)
+        algorithm = sample.algorithm  # fitted, so that a trial's values move no other setting
         each, at_once = _share_out(sample.trainee, limits.workers)
         described = dataclasses.replace(sample.trainee.run_settings(plan), seed=limits.seed, workers=each)
     question = {

@@ -64,7 +64,9 @@ class Program:
         if not isinstance(algorithm, OnPolicy | OffPolicy):
             raise InputError(f"{type(algorithm).__name__} must subclass OnPolicy or OffPolicy.")
         self.algorithm, self.spaces, self.copies = algorithm, spaces, algorithm.n_envs
-        self.rollout_steps = algorithm.n_steps if isinstance(algorithm, OnPolicy) else algorithm.train_freq
+        steps = algorithm.n_steps if isinstance(algorithm, OnPolicy) else algorithm.train_freq
+        assert steps, "these settings need fitted_to(spaces) first"
+        self.rollout_steps = steps
         self.longest_episode = algorithm.longest_episode if isinstance(algorithm, OnPolicy) else None
         self.carry_size = algorithm.carry_size(spaces)
         self.tally = Tally()
@@ -135,8 +137,9 @@ class Program:
             def replay_once(index: Array, carried: tuple[Any, Sums]) -> tuple[Any, Sums]:
                 return update(*carried, self.ring.sample(filled, key(2 * index)), key(2 * index + 1))
 
-            wanted = self.ring.algorithm.gradient_steps
-            updates = (rollout.valid.sum() if wanted == -1 else wanted) * (state.steps > state.updates_from)
+            updates = self.ring.algorithm.updates_after(rollout.valid.sum()) * (
+                state.steps > state.updates_from
+            )
             learner, sums = jax.lax.fori_loop(0, updates, replay_once, (learner, sums))
         return state._replace(weights=Weights(learner, normalizer)), replay, sums
 

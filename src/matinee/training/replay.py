@@ -38,7 +38,7 @@ class Ring:
     """The pure functions of a `Replay`."""
 
     def __init__(self, algorithm: OffPolicy, spaces: Spaces, extras: Any) -> None:
-        assert algorithm.buffer_size
+        assert algorithm.buffer_size and algorithm.train_freq
         self.algorithm, self.frames, self.copies = algorithm, spaces.frames, algorithm.n_envs
         # However small the buffer, it holds one round of one-step episodes and a window of rows around it.
         least = 2 * algorithm.train_freq + self.frames + algorithm.n_steps + 1
@@ -92,7 +92,7 @@ class Ring:
         return Replay(buffers, successor[-1])
 
     def sample(self, replay: Replay, key: PRNGKeyArray) -> Transition:
-        """`batch_size` windows of up to `n_steps` steps, drawn uniformly."""
+        """`batch_size` windows of up to `n_steps` steps. Every other one is of the `recent_steps`."""
         n, gamma = self.algorithm.n_steps, self.algorithm.gamma
         copy_bits, row_bits = (jax.random.bits(key, (2, self.algorithm.batch_size), jnp.uint32) >> 1).astype(
             jnp.int32
@@ -100,6 +100,9 @@ class Ring:
         copy = copy_bits % self.copies
         newest = replay.newest[copy]
         oldest = jnp.maximum(newest - self.length + self.frames, 0)  # whose frames are all still there
+        if recent := self.algorithm.recent_steps:
+            odd = np.arange(len(copy)) % 2 == 1
+            oldest = jnp.where(odd, jnp.maximum(oldest, newest - max(recent // self.copies, 2)), oldest)
         start = oldest + row_bits % jnp.maximum(newest - oldest, 1)
 
         def read(place: Array) -> _Row:
