@@ -39,13 +39,14 @@ _A2C = {
     "sum_over_time": False,
 }
 _OFF_POLICY = {**_ANY, "n_steps": 1, "policy_delay": 1, "max_grad_norm": None, "recent_steps": None}
+_PLAIN_ACTOR = {"saturation_penalty": 0.0}
 PINNED: dict[str, Options] = {
     "PPO": {**_ON_POLICY, "normalize_advantage": True, "sequence_length": 16},
     "A2C": _A2C,
     "A3C": {**_A2C, "optimizer": "rmsprop", "share_statistics": True},
     "SAC": {**_OFF_POLICY, "ent_coef": "auto"},
-    "TD3": {**_OFF_POLICY, "noise": "gaussian", "n_critics": 2, "target_policy_noise": 0.2},
-    "DDPG": {**_OFF_POLICY, "noise": "gaussian", "n_critics": 1, "target_policy_noise": 0.0},
+    "TD3": {**_OFF_POLICY, "noise": "gaussian", "n_critics": 2, "target_policy_noise": 0.2, **_PLAIN_ACTOR},
+    "DDPG": {**_OFF_POLICY, "noise": "gaussian", "n_critics": 1, "target_policy_noise": 0.0, **_PLAIN_ACTOR},
 }
 NATURE_CNN = {"convolutions": [[32, 8, 4], [64, 4, 2], [64, 3, 1]]}
 

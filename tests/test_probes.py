@@ -13,7 +13,6 @@ ON_STEPS, OFF_STEPS = 8000, 2400
 ON = {"gamma": GAMMA, "hidden": (32,), "n_steps": 4, "learning_rate": Linear(0.01, 0, ON_STEPS)}
 OFF = {"gamma": GAMMA, "hidden": (32,), "learning_rate": Linear(0.01, 0, OFF_STEPS), "tau": 0.1}
 OFF |= {"n_envs": 4, "batch_size": 32, "learning_starts": 200, "buffer_size": 1000}
-SLOW_ACTOR = {"actor_learning_rate": 1e-3}  # lest its tanh saturate before the critic knows anything
 
 CASES = {
     "ppo": (PPO(**ON, n_epochs=2, batch_size=16), "discrete"),
@@ -26,8 +25,8 @@ CASES = {
     "actor-critic-q": (ActorCritic(**ON, estimator="q", q_critic="sarsa"), "discrete"),
     "sac": (SAC(**OFF, ent_coef=0.001), "continuous"),
     "sac-discrete": (SAC(**OFF, ent_coef=0.001, n_steps=3), "discrete"),
-    "ddpg": (DDPG(**OFF, **SLOW_ACTOR), "continuous"),
-    "td3": (TD3(**OFF, **SLOW_ACTOR, n_steps=2), "continuous"),
+    "ddpg": (DDPG(**OFF), "continuous"),
+    "td3": (TD3(**OFF, n_steps=2), "continuous"),
 }
 WITH_CRITIC = [name for name in CASES if name != "reinforce"]
 

@@ -2,6 +2,7 @@
 
 import itertools
 
+import equinox as eqx
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -121,6 +122,16 @@ def test_sacs_n_step_target_includes_the_entropy_bonuses_on_the_way():
     assert {(s, min(s + n, length)) for s in range(length)} <= set(map(tuple, windows))
     ours = jax.jit(algorithm.q_target)(state, batch, np.zeros((64, 0)))[batch.valid]
     np.testing.assert_allclose(ours, list(itertools.starmap(target, windows)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("before", [-30.0, -1.5, 2.5, 30.0])
+def test_an_actor_is_drawn_back_from_tanhs_flat_ends_and_only_from_there(before):
+    algorithm = DDPG(**LINEAR, saturation_penalty=0.5)
+    state = jax.tree.map(np.zeros_like, random_state(algorithm, CONTINUOUS))  # so Q is 0 for every action
+    net = state.policy.net
+    net = eqx.tree_at(lambda net: net.head.output.bias, net, np.full_like(net.head.output.bias, before))
+    grads = jax.grad(algorithm.policy_loss)(state.policy.of(net), state.critics, replayed(CONTINUOUS))
+    np.testing.assert_allclose(grads.net.head.output.bias, before - np.clip(before, -2, 2), atol=1e-5)
 
 
 def test_td3_moves_actor_and_targets_only_on_every_third_update():

@@ -130,11 +130,12 @@ PAPERS = {
     DDPG: REPLAY
     | {"actor_learning_rate": 1e-4, "learning_rate": 1e-3, "tau": 0.001, "batch_size": 64}
     | {"hidden": (400, 300), "noise": "ornstein_uhlenbeck", "noise_theta": 0.15, "noise_std": 0.2}
-    | {"n_critics": 1, "policy_delay": 1, "target_policy_noise": 0},
+    | {"n_critics": 1, "policy_delay": 1, "target_policy_noise": 0, "saturation_penalty": 0},
     TD3: REPLAY
     | {"learning_rate": 1e-3, "actor_learning_rate": None, "tau": 0.005, "batch_size": 100}
     | {"hidden": (400, 300), "noise": "gaussian", "noise_std": 0.1}
-    | {"n_critics": 2, "policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5},
+    | {"n_critics": 2, "policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5}
+    | {"saturation_penalty": 0},
     SAC: REPLAY
     | {"learning_rate": 3e-4, "ent_coef_rate": None, "tau": 0.005, "batch_size": 256, "hidden": (256, 256)}
     | {"ent_coef": "auto", "target_entropy": "auto", "policy_delay": 1},

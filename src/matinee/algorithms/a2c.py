@@ -1,9 +1,10 @@
 """The named members of the `ActorCritic` family, which differ only in their defaults."""
 
 import dataclasses
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from matinee.algorithms.actor_critic import ActorCritic, Choice
+from matinee.algorithms.on_policy import falling_rate
 from matinee.algorithms.settings import Fraction, Positive, Scheduled
 from matinee.spaces import Spaces
 
@@ -42,25 +43,26 @@ class REINFORCE(ActorCritic):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class A2C(ActorCritic):
-    """Advantage actor-critic (Mnih et al. 2016): each step looks as far ahead as the rollout goes."""
+    """Advantage actor-critic (Mnih et al. 2016): one step of the policy gradient for each short rollout."""
 
-    gae_lambda: Fraction = 1.0
+    gae_lambda: Fraction = 0.95
+    log_std_init: float = -1.0
+    optimizer: Literal["adam", "rmsprop", "sgd"] = "rmsprop"
+    optimizer_eps: Positive = 1e-10
     ent_coef: Scheduled | None = 0.001
     """The entropy bonus, or a schedule of it. None is the paper's: 0.01, or 1e-4 for continuous actions."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": _MNIH_2016 | {"n_envs": 16}}
 
-    def fitted_to(self, spaces: Spaces) -> Self:
-        fitted = super().fitted_to(spaces)
+    def usual(self, spaces: Spaces) -> dict[str, Any]:
         papers = 0.01 if spaces.actions.counts else 1e-4
-        return dataclasses.replace(fitted, ent_coef=papers) if self.ent_coef is None else fitted
+        return super().usual(spaces) | falling_rate(spaces) | {"ent_coef": papers}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class A3C(A2C):
     """A2C's gradient, from workers that write to shared weights without waiting or locking (Hogwild)."""
 
-    optimizer: Literal["adam", "rmsprop", "sgd"] = "rmsprop"
     optimizer_eps: Positive = 1e-5
     share_statistics: bool = True
     """Whether the workers share the optimiser's statistics, or each keeps its own."""

@@ -18,6 +18,8 @@ from matinee.packing import Packed
 from matinee.spaces import Spaces
 from matinee.transition import Action, Carry, Mask, Metrics, Obs, Transition, mean
 
+_FLAT_FROM = 2.0  # where tanh is 0.96, and its slope 0.07
+
 
 class DDPGState(NamedTuple):
     policy: Packed[Actor]
@@ -35,12 +37,14 @@ class DDPG(OffPolicy):
 
     noise: Literal["gaussian", "ornstein_uhlenbeck"] = "gaussian"
     """Exploration noise: fresh at every step, or a walk that is drawn back towards zero."""
-    noise_std: NonNegative = 0.2
+    noise_std: NonNegative = 0.3
     """The σ of the exploration noise, where an action's bounds count as ±1."""
     noise_theta: Fraction = 0.15
     """How strongly Ornstein–Uhlenbeck noise is drawn back at each step."""
     actor_learning_rate: Scheduled | None = None
     """The actor's own step size. None follows learning_rate."""
+    saturation_penalty: NonNegative = 0.01
+    """The weight of a cost on actions deep in tanh's flat ends, where no gradient could bring them back."""
     n_critics: Count = 1
     """Critics to learn. Targets use the lowest."""
     target_policy_noise: NonNegative = 0.0
@@ -52,6 +56,7 @@ class DDPG(OffPolicy):
         "paper": AS_PUBLISHED
         | {"learning_rate": 1e-3, "actor_learning_rate": 1e-4, "tau": 0.001, "batch_size": 64}
         | {"hidden": (400, 300), "noise": "ornstein_uhlenbeck", "noise_theta": 0.15, "noise_std": 0.2}
+        | {"saturation_penalty": 0.0}
     }
 
     def init(self, key: PRNGKeyArray, spaces: Spaces) -> DDPGState:
@@ -100,7 +105,11 @@ class DDPG(OffPolicy):
         return batch.reward + batch.discount * next_q
 
     def policy_loss(self, policy: Packed[Actor], critics: Packed[Critics], batch: Transition) -> Array:
-        return -mean(critics.net(batch.obs, mu(policy, batch.obs))[0], batch.valid)
+        discrete, unsquashed = policy.net(batch.obs).mode()
+        q = critics.net(batch.obs, Action(discrete, jnp.tanh(unsquashed)))[0]
+        if self.saturation_penalty:
+            q -= self.saturation_penalty * (jnp.maximum(abs(unsquashed) - _FLAT_FROM, 0) ** 2).sum(axis=-1)
+        return -mean(q, batch.valid)
 
     def _improve(self, state: DDPGState, batch: Transition) -> tuple[DDPGState, Metrics]:
         loss, grads = jax.value_and_grad(self.policy_loss)(state.policy, state.critics, batch)
@@ -135,7 +144,7 @@ class TD3(DDPG):
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": AS_PUBLISHED
         | {"learning_rate": 1e-3, "tau": 0.005, "batch_size": 100, "hidden": (400, 300)}
-        | {"noise_std": 0.1, "policy_delay": 2, "learning_starts": 10_000}
+        | {"noise_std": 0.1, "policy_delay": 2, "learning_starts": 10_000, "saturation_penalty": 0.0}
     }
 
 

@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from matinee.algorithms.base import Algorithm
+from matinee.algorithms.schedules import Linear
 from matinee.algorithms.settings import Count, NonNegative, Scheduled
 from matinee.errors import InputError
 from matinee.networks.distributions import Distribution
@@ -107,6 +108,12 @@ class OnPolicy(Algorithm):
         if "q" not in self.critics:
             raise InputError(f"This {type(self).__name__} has no Q critic: call value without an action.")
         return out.q(action)
+
+
+def falling_rate(spaces: Spaces) -> dict[str, Any]:
+    """The usual rate of PPO and A2C: high to learn early, then low to hold on to it. Images keep theirs."""
+    start = 1e-3 if spaces.actions.dim else 1.5e-3
+    return {} if spaces.observations.has_images else {"learning_rate": Linear(start, 2e-4, 10**6)}
 
 
 def unroll(policy: Packed[ActorCriticNetwork], rollout: Transition) -> Outputs:

@@ -10,8 +10,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from matinee import estimators
 from matinee.algorithms.minibatches import minibatches, take
-from matinee.algorithms.on_policy import OnPolicy, OnPolicyState, explained_variance, unroll, values
-from matinee.algorithms.schedules import Linear
+from matinee.algorithms.on_policy import (
+    OnPolicy,
+    OnPolicyState,
+    explained_variance,
+    falling_rate,
+    unroll,
+    values,
+)
 from matinee.algorithms.settings import Count, Fraction, Positive, Scheduled, ScheduledOrUsual
 from matinee.networks.on_policy import ActorCriticNetwork
 from matinee.packing import Packed
@@ -62,10 +68,7 @@ class PPO(OnPolicy):
     }
 
     def usual(self, spaces: Spaces) -> dict[str, Any]:
-        continuous = spaces.actions.dim > 0
-        usual = super().usual(spaces) | {"ent_coef": 0.0 if continuous else 0.005}
-        falling = Linear(1e-3 if continuous else 1.5e-3, 2e-4, 10**6)
-        return usual if spaces.observations.has_images else usual | {"learning_rate": falling}
+        return super().usual(spaces) | falling_rate(spaces) | {"ent_coef": 0 if spaces.actions.dim else 0.005}
 
     def update(
         self, state: OnPolicyState, batch: Transition, key: PRNGKeyArray
