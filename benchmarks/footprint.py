@@ -9,7 +9,7 @@ import time
 RUNS = {  # a tenth of each run, in steps
     "PPO CartPole-v1": 50_000,
     "PPO jax/CartPole-v1": 100_000,
-    "SAC Pendulum-v1": 2_000,
+    "SAC Pendulum-v1": 6_000,
 }
 
 

@@ -40,8 +40,8 @@ class Workload:
 WORKLOADS = [
     Workload(PPO(), "CartPole-v1", 400_000),
     Workload(PPO(), "jax/CartPole-v1", 1_500_000),
-    Workload(SAC(), "Pendulum-v1", 10_000),
-    Workload(SAC(), "jax/Pendulum-v1", 12_000, replay=1_000_000),
+    Workload(SAC(learning_starts=0), "Pendulum-v1", 20_000),
+    Workload(SAC(), "jax/Pendulum-v1", 24_000, replay=1_000_000),
 ]
 WAYS = {"no folder": None, "logs and checkpoints": {"eval_every": 0}, "and evaluations": {}}
 
