@@ -207,7 +207,10 @@ def test_mixed_actions_beat_what_either_part_can_earn_alone(algorithm, steps):
 
 @pytest.mark.slow
 def test_taxi_with_its_masks_reaches_7():
-    assert min(scores(PPO(), "Taxi-v4", 400_000, 200)) >= 7
+    algorithm = PPO(
+        learning_rate="linear:5e-3:0:2.5e5", n_epochs=4, ent_coef=0.05, gamma=0.95, gae_lambda=0.95
+    )
+    assert min(scores(algorithm, "Taxi-v4", 250_000, 200)) >= 7
 
 
 @pytest.mark.slow

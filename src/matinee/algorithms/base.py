@@ -14,6 +14,7 @@ from matinee.algorithms import settings
 from matinee.algorithms.schedules import Linear
 from matinee.algorithms.settings import Count, Fraction, Positive, ScheduledOrUsual
 from matinee.errors import InputError, unknown
+from matinee.networks.convolution import NATURE_SIDE
 from matinee.networks.distributions import Distribution
 from matinee.networks.encoders import Architecture
 from matinee.spaces import Spaces
@@ -114,7 +115,8 @@ class Algorithm(abc.ABC):
     def usual(self, spaces: Spaces) -> dict[str, Any]:
         """What each setting that is None becomes on these spaces."""
         if spaces.observations.has_images:
-            return {"learning_rate": 3e-4, "hidden": (512,), "activation": "relu"}
+            rate = 3e-4 if spaces.observations.image_side >= NATURE_SIDE else 1e-3
+            return {"learning_rate": rate, "hidden": (512,), "activation": "relu"}
         return {"learning_rate": 1e-3, "hidden": (64, 64), "activation": "tanh"}
 
     def fitted_to(self, spaces: Spaces) -> Self:

@@ -14,7 +14,8 @@ from matinee.networks.layers import Dense
 
 Convolution = tuple[int, int, int]  # channels, kernel size, stride
 
-NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015; needs 36 pixels a side
+NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
+NATURE_SIDE = 36  # the fewest pixels that it takes
 SMALL = ((16, 3, 1), (32, 3, 2))
 
 
@@ -38,7 +39,7 @@ class ConvNet(eqx.Module):
     ) -> None:
         height, width = shape[axes[0]], shape[axes[1]]
         channels = math.prod(shape) // (height * width)
-        self.convolutions = tuple(convolutions or (NATURE if min(height, width) >= 36 else SMALL))
+        self.convolutions = tuple(convolutions or (NATURE if min(height, width) >= NATURE_SIDE else SMALL))
         # SMALL's stride would skip the last row or column of an even side, and on a board every cell counts.
         self.margins = (1 - height % 2, 1 - width % 2) if self.convolutions == SMALL else (0, 0)
         height, width = height + self.margins[0], width + self.margins[1]

@@ -50,7 +50,8 @@ class Observations:
         self.space = space
         self.parts, self.treedef = split(space, "observation")
         self.dtypes = [np.dtype(_dtype(part)) for part in self.parts]
-        self.has_images = any(image_axes(part) for part in self.parts)
+        sides = [min(part.shape[i] for i in axes) for part in self.parts if (axes := image_axes(part))]
+        self.has_images, self.image_side = bool(sides), max(sides, default=0)
         self.ranges = [self._range(part, dtype) for part, dtype in zip(self.parts, self.dtypes, strict=True)]
 
     def example(self) -> Any:
