@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from matinee.algorithms.actor_critic import ActorCritic, Choice
 from matinee.algorithms.on_policy import falling_rate
-from matinee.algorithms.settings import Fraction, Positive, Scheduled
+from matinee.algorithms.settings import Fraction, Positive, Scheduled, ScheduledOrUsual
 from matinee.spaces import Spaces
 
 _MNIH_2016 = {
@@ -49,7 +49,7 @@ class A2C(ActorCritic):
     log_std_init: float = -1.0
     optimizer: Literal["adam", "rmsprop", "sgd"] = "rmsprop"
     optimizer_eps: Positive = 1e-10
-    ent_coef: Scheduled | None = 0.001
+    ent_coef: ScheduledOrUsual = 0.001
     """The entropy bonus, or a schedule of it. None is the paper's: 0.01, or 1e-4 for continuous actions."""
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {"paper": _MNIH_2016 | {"n_envs": 16}}

@@ -115,7 +115,7 @@ class Algorithm(abc.ABC):
     def usual(self, spaces: Spaces) -> dict[str, Any]:
         """What each setting that is None becomes on these spaces."""
         if spaces.observations.has_images:
-            rate = 3e-4 if spaces.observations.image_side >= NATURE_SIDE else 1e-3
+            rate = 3e-4 if has_large_images(spaces) else 1e-3
             return {"learning_rate": rate, "hidden": (512,), "activation": "relu"}
         return {"learning_rate": 1e-3, "hidden": (64, 64), "activation": "tanh"}
 
@@ -175,3 +175,8 @@ class Algorithm(abc.ABC):
         return (
             optax.scale_by_rms(0.99, self.optimizer_eps) if self.optimizer == "rmsprop" else optax.identity()
         )
+
+
+def has_large_images(spaces: Spaces) -> bool:
+    """Whether they get the network, and so the settings, of Atari."""
+    return spaces.observations.image_side >= NATURE_SIDE

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from matinee import estimators
+from matinee.algorithms.base import has_large_images
 from matinee.algorithms.minibatches import minibatches, take
 from matinee.algorithms.on_policy import (
     OnPolicy,
@@ -37,8 +38,8 @@ class PPO(OnPolicy):
     n_steps: Count = 256
     batch_size: Count = 256
     """Steps in one minibatch. A rollout that does not divide by it gives slightly smaller ones."""
-    n_epochs: Count = 8
-    """Passes over each rollout."""
+    n_epochs: Count | None = None
+    """Passes over each rollout. None is 8, or 4 for large images."""
     gae_lambda: Fraction = 0.97
     """From 0, which trusts the critic, to 1, which trusts the rewards."""
     clip_range: Scheduled = 0.2
@@ -68,7 +69,11 @@ class PPO(OnPolicy):
     }
 
     def usual(self, spaces: Spaces) -> dict[str, Any]:
-        return super().usual(spaces) | falling_rate(spaces) | {"ent_coef": 0 if spaces.actions.dim else 0.005}
+        own = {
+            "ent_coef": 0 if spaces.actions.dim else 0.005,
+            "n_epochs": 4 if has_large_images(spaces) else 8,
+        }
+        return super().usual(spaces) | falling_rate(spaces) | own
 
     def update(
         self, state: OnPolicyState, batch: Transition, key: PRNGKeyArray
@@ -84,6 +89,7 @@ class PPO(OnPolicy):
             state = OnPolicyState(*self.descend(state.policy, grads, state.optimizer))
             return state, metrics | {"grad_norm": optax.tree.norm(grads)}
 
+        assert self.n_epochs
         length = self.sequence_length if self.memory else 1
         schedule = minibatches(key, batch.valid.shape, self.batch_size, length, self.n_epochs)
         state, metrics = jax.lax.scan(learn, state, schedule)
@@ -91,6 +97,7 @@ class PPO(OnPolicy):
         return state, jax.tree.map(jnp.mean, metrics) | {"explained_variance": fit}
 
     def rows_learned(self, collected: int) -> int:
+        assert self.n_epochs
         return self.n_epochs * collected
 
     def loss(
