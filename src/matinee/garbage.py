@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
-    """Importing and tracing make a million objects that live on. Scanning them takes a fifth of the time."""
+    """Importing and tracing make objects that live on. Scanning them takes a tenth of a short run."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -12,7 +12,7 @@ from matinee.algorithms.base import Algorithm
 from matinee.algorithms.catalogue import algorithm_name
 from matinee.envs.source import Source
 from matinee.errors import InputError
-from matinee.parallel.trainers import check_trainable, count_workers, make_trainer, start_compiling
+from matinee.parallel.trainers import check_trainable, count_workers, prepare_trainer
 from matinee.runs.agent_file import SavedAgent, recipe_of
 from matinee.runs.plan import Plan
 from matinee.runs.referee import step_cost
@@ -133,11 +133,11 @@ class Trainee:
             # Both go on in other threads, so they must begin before anything waits for the weights.
             if state is None and self._weights is None:
                 program.start_compiling_weights()
-            start_compiling(program, source, self.workers, self.ray)
+            make_trainer = prepare_trainer(program, source, self.seed, self.workers, self.ray)
             if state is None:
                 trained = self._steps > 0 or self.started_from is not None
                 state = program.first_state(self.weights, self.seed, self._steps, trained=trained)
-            self.trainer = make_trainer(program, state, source, self.seed, self.workers, self.ray)
+            self.trainer = make_trainer(state)
             self._weights = None
             self.run.attach(self.trainer)
         return self.trainer

@@ -1,11 +1,13 @@
 """Which trainer runs an algorithm on a source of environments."""
 
 import math
+from collections.abc import Callable
 
 import jax
 
 from matinee.algorithms.a2c import A3C
 from matinee.algorithms.impala import IMPALA
+from matinee.envs.copies import Copies
 from matinee.envs.rows import Rows, row_layout
 from matinee.envs.source import Source
 from matinee.errors import InputError
@@ -24,7 +26,7 @@ from matinee.training.trainer import Trainer
 
 
 def check_trainable(program: Program, source: Source, workers: int | None, ray: str | None = None) -> None:
-    """Refuse at once what `make_trainer` could not run."""
+    """Refuse at once what `prepare_trainer` could not run."""
     check_fits(
         program, rollout_length(program, source.compiled) if source.compiled else program.rollout_steps
     )
@@ -51,34 +53,31 @@ def check_trainable(program: Program, source: Source, workers: int | None, ray: 
         check_room(workers - 1)
 
 
-def start_compiling(program: Program, source: Source, workers: int | None, ray: str | None = None) -> None:
-    """Begin on what the trainer will need, if `make_trainer` is going to make a `GymnasiumTrainer`."""
-    apart = isinstance(program.algorithm, A3C | IMPALA) and count_workers(program, source, workers) > 1
-    if ray is None and not apart and not source.compiled:
-        GymnasiumTrainer.start_compiling(program)
+def prepare_trainer(
+    program: Program, source: Source, seed: int, workers: int | None, ray: str | None = None
+) -> Callable[[State], Trainer]:
+    """What makes the trainer from its first state. Its compilation may go on while that state is made.
 
-
-def make_trainer(
-    program: Program, state: State, source: Source, seed: int, workers: int | None, ray: str | None = None
-) -> Trainer:
-    """One worker is this process itself: with nobody to be stale against, A3C and IMPALA are synchronous."""
+    One worker is this process itself: with nobody to be stale against, A3C and IMPALA are synchronous.
+    """
     if ray is not None:
         cluster = Cluster(ray, workers, at_least=workers or 1)
-        return ActorsTrainer(program, state, source.factory, seed, cluster.size, cluster.start)
-    workers = count_workers(program, source, workers)
-    if workers == 1:
-        if source.compiled:
-            return CompiledTrainer(program, state, source.compiled, seed)
-        rows = Rows(program.spaces, program.rollout_steps, program.copies)
-        return GymnasiumTrainer(program, state, source.training_copies(rows, seed))
-    if isinstance(program.algorithm, A3C):
-        return HogwildTrainer(program, state, source.factory, seed, workers)
-    if isinstance(program.algorithm, IMPALA):
-        return ActorsTrainer(program, state, source.factory, seed, workers, LocalWorker)
-    copies = SpreadCopies(
-        source.factory, program.spaces, program.rollout_steps, program.copies, seed, workers
-    )
-    return GymnasiumTrainer(program, state, copies)
+        return lambda state: ActorsTrainer(program, state, source.factory, seed, cluster.size, cluster.start)
+    count, spaces = count_workers(program, source, workers), program.spaces
+    if count > 1 and isinstance(program.algorithm, A3C):
+        return lambda state: HogwildTrainer(program, state, source.factory, seed, count)
+    if count > 1 and isinstance(program.algorithm, IMPALA):
+        return lambda state: ActorsTrainer(program, state, source.factory, seed, count, LocalWorker)
+    if compiled := source.compiled:
+        return lambda state: CompiledTrainer(program, state, compiled, seed)
+
+    def make_copies() -> Copies:
+        if count > 1:
+            return SpreadCopies(source.factory, spaces, program.rollout_steps, program.copies, seed, count)
+        return source.training_copies(Rows(spaces, program.rollout_steps, program.copies), seed)
+
+    GymnasiumTrainer.start_compiling(program)
+    return lambda state: GymnasiumTrainer(program, state, make_copies())
 
 
 def count_workers(program: Program, source: Source, workers: int | None) -> int:

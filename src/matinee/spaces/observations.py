@@ -51,7 +51,8 @@ class Observations:
         self.parts, self.treedef = split(space, "observation")
         self.dtypes = [np.dtype(_dtype(part)) for part in self.parts]
         sides = [min(part.shape[i] for i in axes) for part in self.parts if (axes := image_axes(part))]
-        self.has_images, self.image_side = bool(sides), max(sides, default=0)
+        self.image_side = max(sides, default=0)
+        self.has_images = self.image_side > 0
         self.ranges = [self._range(part, dtype) for part, dtype in zip(self.parts, self.dtypes, strict=True)]
 
     def example(self) -> Any:

@@ -27,7 +27,7 @@ class GymnasiumTrainer(Trainer):
         self.collector = Collector(program, copies)
         self.after_iteration: Callable[[], None] | None = None  # see `GymnasiumJournal`
         self.ended: list[Episode] = []  # taken from the copies, but not yet reported
-        self._learn = program.compiled(learn, donate_argnums=(0, 1, 2))
+        self._learn = compiled_learn(program)
         if one_core:
             self._learn = one_core.keeping(self._learn)
 
@@ -46,8 +46,8 @@ class GymnasiumTrainer(Trainer):
         recording = Recording(
             rows.shapes(steps + 1, program.copies), *chosen.shapes(steps + 1, program.copies)
         )
-        learning = program.compiled(learn, donate_argnums=(0, 1, 2))
-        compiler.start_compiling(learning, packed, placed(replay), placed(program.tally.zeros()), recording)
+        sums = placed(program.tally.zeros())
+        compiler.start_compiling(compiled_learn(program), packed, placed(replay), sums, recording)
 
     def advance(self, until: int, seconds: float) -> None:
         deadline = time.perf_counter() + seconds
@@ -78,6 +78,10 @@ class GymnasiumTrainer(Trainer):
 
     def close(self) -> None:
         self.collector.copies.close()
+
+
+def compiled_learn(program: Program) -> Any:
+    return program.compiled(learn, donate_argnums=(0, 1, 2))
 
 
 def learn(
