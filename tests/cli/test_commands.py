@@ -8,6 +8,8 @@ import matinee
 from matinee import PPO, Agent, Linear
 from matinee.algorithms.catalogue import ALGORITHMS, algorithm_class
 from matinee.cli import flags, main
+from matinee.cli.environment import EnvFlags
+from matinee.runs.plan import Plan
 from matinee.runs.settings_file import RunSettings
 from matinee.spaces.parts import Malformed
 from tests import drift
@@ -52,6 +54,19 @@ def test_the_command_printed_at_a_time_limit_finishes_the_run(cli, capsys):
     assert cli(*command, "--steps", 1800)["steps"] == 1800
 
 
+def test_a_tuple_stays_a_tuple_in_evaluation_and_in_the_printed_command(cli, capsys):
+    Path("maze.py").write_text(
+        "from tests.drift import Drift\n"
+        "def Maze(goal, wind=0.0):\n"
+        "    assert goal == (3, 3)\n"
+        "    return Drift(wind)\n"
+    )
+    env = ["maze.py:Maze", "--env-kwargs", "goal=(3,3)", "--eval-env-kwargs", "wind=0.2"]
+    main(["train", "ppo", *env, *PPO_FLAGS, "--steps", "1500", "--time-limit", "1e-9"])
+    command = shlex.split(capsys.readouterr().err.partition("To go on: matinee ")[2])
+    assert cli(*command)["steps"] == 1500
+
+
 def test_a_config_repeats_a_run_and_flags_go_on_top(cli):
     first = cli(*TRAIN, "--steps", 300, "--seed", 2, "--env-kwargs", "wind=0.1", "trouble=None")["out"]
     again = cli("train", "--config", f"{first}/settings.toml", DRIFT)["out"]
@@ -81,6 +96,28 @@ def test_seeds_each_get_a_run_and_a_summary(cli):
     assert [run["eval_return"] for run in result["runs"]] == scores
     assert result["eval_return"] == pytest.approx(sum(scores) / 2)
     assert cli("resume", "many/seed-5", DRIFT, "--steps", 600)["steps"] == 600
+
+
+def test_seeds_on_a_cluster_are_reported_by_their_folders_here(cli, capsys, monkeypatch):
+    def train_elsewhere(algorithm, env, steps, *, learn, out, **_):
+        with Agent(algorithm, env, out="seed-0") as agent:
+            learn(agent, steps)
+        Path("seed-0").rename(out / "seed-0")
+
+    monkeypatch.setattr(matinee, "train_seeds", train_elsewhere, raising=False)
+    main([*TRAIN, "--seeds", "1", "--ray", "head:6379", "--time-limit", "1e-9", "--eval-episodes", "0"])
+    out, err = capsys.readouterr()
+    assert out.endswith(f"Saved in {Path('runs/ppo-Drift-1/seed-0')}\n")  # and no mean of no scores
+    assert "To go on" in err and "--ray" not in err  # one PPO agent cannot use a cluster
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [("--tensorboard Env", True), ("Env --tensorboard", True), ("--tensorboard False Env", False)],
+)
+def test_a_switch_leaves_the_next_word_alone(line, value):
+    given = flags.parse("matinee", "", {"environment": EnvFlags, "length": Plan}, line.split())
+    assert given == [{"env": "Env"}, {"tensorboard": value}]
 
 
 @pytest.mark.parametrize(

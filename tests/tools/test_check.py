@@ -81,6 +81,14 @@ def test_a_slow_environment_is_measured_within_the_time_limit():
     assert "workers" in " ".join(report.warnings)
 
 
+def test_most_of_the_time_goes_to_the_steps_that_are_reported(monkeypatch):
+    spent = []
+    monkeypatch.setattr(time, "perf_counter", lambda: float(len(spent)))  # a second for each step
+    report = check(stepping(lambda *result: spent.append(1) or result), time_limit=20)
+    reported = int(report.facts["episodes"].split()[2])
+    assert len(spent) / 2 < reported <= 20
+
+
 def test_the_command_reports_and_fails_on_an_error(capsys):
     name = f"{samples.__file__}:Walk"
     main(["check", name, "--steps", "50", "--env-kwargs", "pay=7", "--wrappers", "TimeLimit(2)"])

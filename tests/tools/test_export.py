@@ -177,7 +177,7 @@ def test_wrappers_that_are_left_out_are_named(tmp_path, capsys):
 
     agent.save(tmp_path / "agent.safetensors")
     cli.main(["export", str(tmp_path), str(tmp_path / "again.onnx")])
-    assert "TimeAwareObservation, FrameStack" in capsys.readouterr().out
+    assert "TimeAwareObservation, FrameStack" in capsys.readouterr().err
     assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "policy.onnx").read_bytes()
 
 

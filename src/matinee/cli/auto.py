@@ -6,11 +6,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from matinee.cli.flags import flag
 from matinee.envs.recipe import Environment
 from matinee.envs.source import Source
 from matinee.parallel.cores import usual_workers
 from matinee.tools.auto import DEAR_STEP, Choice, choose, measure
-from matinee.tools.check import WORKERS_PAY
+from matinee.tools.walk import WORKERS_PAY
 
 ABOUT = (
     "Time a few random steps, choose an algorithm, and print the reason and the equivalent command. PPO for "
@@ -31,7 +32,7 @@ def decide(
     added = {name: value for name, value in choice.settings.items() if name not in given}
     if workers is None and choice.workers > 1:
         added["workers"] = choice.workers
-    words = [word for name, value in added.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+    words = [word for name, value in added.items() for word in (flag(name), str(value))]
     crew = f" with {choice.workers} workers" if "workers" in added else ""
     print(
         f"Chose {choice.algorithm.upper()}{crew}: {choice.reason}. This is the same as:",

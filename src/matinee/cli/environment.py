@@ -61,12 +61,29 @@ class TrainingEnvFlags(EnvFlags):
             is_trainings = run.env and saved["name"] == run.env["name"]
             name = env.name if is_trainings else _plain_id(saved, "evaluation environment")
         elif name is None and self.eval_env_kwargs:
-            name, saved = env.name, env.to_json()
+            name, saved = env.name, env.to_json() | {"kwargs": env.kwargs}  # in JSON, a tuple becomes a list
         if name is None:
             return None
         return EnvFlags(
             env=name, env_kwargs=self.eval_env_kwargs, wrappers=self.wrappers, frame_stack=env.frame_stack
         ).environment(saved)
+
+
+def unsaved_flags(env: Environment, eval_env: Environment | None) -> list[str]:
+    """The words that give again what a file cannot: code, and keyword arguments that JSON would change."""
+    words = []
+    if ":" in env.name or (env.kwargs and not env.to_json()["by_id"]):
+        words.append(env.name)
+    if eval_env and eval_env.name != env.name:
+        words += ["--eval-env", eval_env.name]
+    for flag, one in (("--env-kwargs", env), ("--eval-env-kwargs", eval_env)):
+        if one:
+            saved = one.to_json()["kwargs"]
+            if changed := [f"{key}={value!r}" for key, value in one.kwargs.items() if saved[key] != value]:
+                words += [flag, *changed]
+    if env.wrapper_names:
+        words += ["--wrappers", *env.wrapper_names]
+    return words
 
 
 def _plain_id(saved: dict[str, Any], role: str) -> str:

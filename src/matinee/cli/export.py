@@ -1,14 +1,13 @@
 """`matinee export`: write an agent's policy as ONNX."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
 from matinee.agent import load
 from matinee.cli import flags
 from matinee.errors import InputError
-from matinee.tools.export import WrappersLeftOut, export
+from matinee.tools.export import export
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,11 +28,5 @@ def main(args: Sequence[str]) -> None:
         raise InputError(
             "Name an agent and a file, as in: matinee export runs/ppo-CartPole-v1-1 policy.onnx."
         )
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always", WrappersLeftOut)
-        export(load(options.agent), options.file)
-    print(
-        f"Wrote {options.file}, which acts as the agent does in ONNX Runtime.",
-        *(n.message for n in notes),
-        sep="\n",
-    )
+    export(load(options.agent), options.file)
+    print(f"Wrote {options.file}, which acts as the agent does in ONNX Runtime.")

@@ -9,6 +9,7 @@ from matinee.agent import Agent
 from matinee.algorithms import settings
 from matinee.algorithms.settings import Count, Natural
 from matinee.cli import flags
+from matinee.cli.environment import unsaved_flags
 from matinee.cli.output import to_json
 from matinee.envs.recipe import Environment
 from matinee.runs.plan import Plan
@@ -39,8 +40,8 @@ def finish(
     run = agent.trainee.run
     assert run.folder
     out = run.folder.shown
-    cluster = ["--ray", options.ray] if options.ray else []  # no file may make us contact a host
-    run.how_to_resume = shlex.join(["matinee", "resume", out, *code_flags(*envs), *cluster])
+    cluster = ["--ray", ray] if (ray := agent.trainee.ray) else []  # no file may make us contact a host
+    run.how_to_resume = shlex.join(["matinee", "resume", out, *unsaved_flags(*envs), *cluster])
     agent.trainee.follow(plan, agent.evaluate, None, progress)
     if agent.steps < plan.steps and not agent.reached_target:
         print(f"Time is up. To go on: {run.how_to_resume}", file=sys.stderr)
@@ -66,15 +67,3 @@ def describe(result: dict[str, Any]) -> str:
     if result["eval_episodes"]:
         sentences.append("Return {eval_return:.6g} ± {eval_std:.3g} over {eval_episodes} fresh episodes.")
     return " ".join([*sentences, "Saved in {out}"]).format(**result)
-
-
-def code_flags(env: Environment, eval_env: Environment | None) -> list[str]:
-    """The words that name again what a file holds only as a name, because it is code."""
-    words = []
-    if ":" in env.name or (env.kwargs and not env.to_json()["by_id"]):
-        words.append(env.name)
-    if eval_env and eval_env.name != env.name:
-        words += ["--eval-env", eval_env.name]
-    if env.wrapper_names:
-        words += ["--wrappers", *env.wrapper_names]
-    return words

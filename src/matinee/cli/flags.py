@@ -41,6 +41,7 @@ def parse(
         }
         for title, kind in groups.items()
     }
+    named = {flag(name): hint for hints in kinds.values() for name, hint in hints.items()}
     fields = [(title, _group(groups[title], hints)) for title, hints in kinds.items()]
     whole = dataclasses.make_dataclass(
         "Flags", [(title, kind, dataclasses.field(default_factory=kind)) for title, kind in fields]
@@ -50,24 +51,41 @@ def parse(
         whole,
         prog=prog,
         description=description,
-        args=args,
+        args=_with_switches_set(args, named),
         return_unknown_args=True,
         config=(tyro.conf.OmitArgPrefixes,),
     )
     for word in left:
         if word.startswith("--"):
-            flags = (f"--{name.replace('_', '-')}" for hints in kinds.values() for name in hints)
-            raise unknown("flag", word.partition("=")[0], flags)
+            raise unknown("flag", word.partition("=")[0], named)
     if left:
         raise InputError(f"{prog} has no use for {left[0]!r}: see {prog} --help.")
     return [
         {
-            name: _value(name, typed.words, hints[name])
+            name: _value(typed.words, hints[name])
             for name, typed in vars(getattr(parsed, title)).items()
             if isinstance(typed, _Typed)
         }
         for title, hints in kinds.items()
     ]
+
+
+def flag(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
+def _with_switches_set(args: Sequence[str], hints: Mapping[str, Any]) -> list[str]:
+    """`--json` becomes `--json=True`, or it would take the next word, as in `eval --json AGENT`."""
+    return [
+        f"{word}=True"
+        if SWITCH in _marks(hints.get(word)) and after.lower() not in ("true", "false")
+        else word
+        for word, after in itertools.pairwise([*args, ""])
+    ]
+
+
+def _marks(hint: Any) -> tuple[Any, ...]:
+    return getattr(hint, "__metadata__", ())
 
 
 def _group(kind: type, hints: dict[str, Any]) -> type:
@@ -76,9 +94,9 @@ def _group(kind: type, hints: dict[str, Any]) -> type:
     for field in dataclasses.fields(kind):
         if (hint := hints.get(field.name)) is None:
             continue
-        marks, shown = getattr(hint, "__metadata__", ()), _shown(field.default)
+        marks, shown = _marks(hint), _shown(field.default)
         spec = tyro.constructors.PrimitiveConstructorSpec(
-            nargs="*" if SWITCH in marks or _entry(hint) else 1,
+            nargs="*" if _entry(hint) else 1,
             metavar=field.name.upper() if POSITIONAL in marks else "" if SWITCH in marks else _metavar(hint),
             instance_from_str=_Typed,
             is_instance=lambda _: True,
@@ -143,17 +161,13 @@ def _shown(value: Any) -> str:
     return " ".join(map(str, value)) or "none" if isinstance(value, tuple) else str(value)
 
 
-def _value(name: str, words: list[str], hint: Any) -> Any:
+def _value(words: list[str], hint: Any) -> Any:
     entry = _entry(hint)
     if str in _options(entry or hint):
         return words if entry else words[0]
-    if not words and not entry:
-        return True
-    values = [_scalar(part) for word in words for part in (word.split(",") if entry else [word]) if part]
     if not entry:
-        if len(values) != 1:
-            raise InputError(f"--{name.replace('_', '-')} takes one value, not {' '.join(words)!r}.")
-        return values[0]
+        return _scalar(words[0])
+    values = [_scalar(part) for word in words for part in word.split(",") if part]
     if values == [None]:
         return None
     width = len(typing.get_args(entry)) if _entry(entry) else 0
@@ -169,13 +183,13 @@ def _scalar(word: str) -> Any:
     return _WORDS.get(word.lower(), word)
 
 
-def keywords(flag: str, pairs: Sequence[str]) -> dict[str, Any]:
+def keywords(name: str, pairs: Sequence[str]) -> dict[str, Any]:
     """From `key=value` words. A value is a Python literal if it can be one, and otherwise text."""
     found = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not (equals and key.isidentifier()):
-            raise InputError(f"{flag} takes key=value pairs, such as gravity=9.8, not {pair!r}.")
+            raise InputError(f"{name} takes key=value pairs, such as gravity=9.8, not {pair!r}.")
         try:
             found[key] = ast.literal_eval(text)
         except (ValueError, SyntaxError, TypeError):

@@ -1,16 +1,13 @@
 """A new run, from flags on top of a preset on top of a settings file."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
-import itertools
 import json
-import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import matinee
 from matinee.algorithms.base import Algorithm
@@ -20,14 +17,11 @@ from matinee.cli import auto, flags
 from matinee.cli.environment import TrainingEnvFlags
 from matinee.cli.finish import RESULT, RunFlags, describe, finish
 from matinee.cli.output import result_only
+from matinee.cli.start import read_config, run_folder, settings_under_flags
 from matinee.cli.train import AUTO
-from matinee.envs.recipe import Environment
 from matinee.errors import InputError
-from matinee.runs.agent_file import algorithm_of
-from matinee.runs.folder import remove_if_unused
 from matinee.runs.plan import Plan
-from matinee.runs.settings_file import RunSettings
-from matinee.runs.tensor_file import writing
+from matinee.tools.statistics import interquartile_mean
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,7 +38,6 @@ class Options(RunFlags):
     """Repeat a run from its settings.toml, with flags on top."""
     start_from: str | None = None
     """Begin with the networks and normalisers of this agent's file or run folder."""
-    json: Annotated[bool, flags.SWITCH] = False
 
 
 def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
@@ -95,54 +88,13 @@ def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
             )
 
 
-def read_config(name: str | None, config: str | None) -> tuple[str, RunSettings | None]:
-    """The algorithm's name, which the file may give, and the file's contents."""
-    if not config:
-        if name is None:
-            raise InputError("--config needs the name of a settings file.")
-        return name, None
-    saved = RunSettings.read(Path(config))
-    if name == AUTO or (name and algorithm_class(name) is not algorithm_class(saved.algorithm)):
-        raise InputError(f"{config!r} holds settings of {saved.algorithm}, not of {name}.")
-    algorithm_of(saved.algorithm, saved.settings)
-    return saved.algorithm, saved
-
-
-def settings_under_flags(
-    kind: type[Algorithm], saved: RunSettings | None, preset: str | None
-) -> dict[str, Any]:
-    """The preset's on top of the file's."""
-    values = saved.settings if saved else {}
-    if preset:
-        kind.preset(preset)  # refuses an unknown name
-        return values | kind.presets[preset]
-    return values
-
-
-@contextlib.contextmanager
-def run_folder(chosen: str | None, label: str, env: Environment) -> Iterator[Path]:
-    """The chosen folder, or a new numbered one, which is taken back if the run is refused."""
-    if chosen is not None:
-        yield Path(chosen)
-        return
-    for number in itertools.count(1):
-        out = Path("runs", re.sub(r"[^\w.-]+", "-", f"{label}-{env.name.rpartition(':')[2]}-{number}"))
-        with writing(out.parent):
-            out.parent.mkdir(exist_ok=True)
-            with contextlib.suppress(FileExistsError):
-                out.mkdir()
-                break
-    try:
-        yield out
-    finally:
-        remove_if_unused(out)
-        remove_if_unused(out.parent)
-
-
 def _summary(out: Path, seeds: range, seconds: float) -> tuple[dict[str, Any], str]:
-    from matinee.tools.statistics import interquartile_mean
-
-    runs = [{"seed": seed} | json.loads((out / f"seed-{seed}" / RESULT).read_bytes()) for seed in seeds]
+    folders = {seed: out / f"seed-{seed}" for seed in seeds}
+    runs = [
+        # A seed that trained on another machine knew its folder by another name.
+        {"seed": seed} | json.loads((folder / RESULT).read_bytes()) | {"out": str(folder)}
+        for seed, folder in folders.items()
+    ]
     mean, low, high = map(float, interquartile_mean([run["eval_return"] for run in runs]))
     steps = sum(run["steps"] for run in runs)
     reached = [run["reached_target"] for run in runs]
@@ -157,4 +109,6 @@ def _summary(out: Path, seeds: range, seconds: float) -> tuple[dict[str, Any], s
         "runs": runs,
     }
     lines = [f"Seed {run['seed']}: {describe(run)}" for run in runs]
-    return data, "\n".join([*lines, f"Interquartile mean {mean:.6g}, 95% interval {low:.6g} to {high:.6g}."])
+    if runs[0]["eval_episodes"]:
+        lines.append(f"Interquartile mean {mean:.6g}, 95% interval {low:.6g} to {high:.6g}.")
+    return data, "\n".join(lines)

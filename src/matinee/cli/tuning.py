@@ -11,10 +11,9 @@ from typing import Annotated, Any
 import matinee
 from matinee.algorithms.catalogue import algorithm_class
 from matinee.cli import flags
-from matinee.cli.environment import TrainingEnvFlags
-from matinee.cli.finish import code_flags
+from matinee.cli.environment import TrainingEnvFlags, unsaved_flags
 from matinee.cli.output import result_only
-from matinee.cli.training import read_config, run_folder, settings_under_flags
+from matinee.cli.start import read_config, run_folder, settings_under_flags
 from matinee.tools import study
 from matinee.tools.tune import Budget, Tuning
 
@@ -61,7 +60,7 @@ def tune(name: str | None, config: str | None, args: Sequence[str]) -> None:
                     print(f"Stopped. To go on: {command}", file=sys.stderr)
                 raise
         command = shlex.join(
-            ["matinee", "train", name, *code_flags(env, eval_env), "--config", str(found.config)]
+            ["matinee", "train", name, *unsaved_flags(env, eval_env), "--config", str(found.config)]
         )
         show(_as_data(found, out), f"{found}\nTo train with them: {command}")
 

@@ -8,7 +8,7 @@ from matinee.algorithms.catalogue import algorithm_class
 from matinee.envs.source import Source
 from matinee.networks.heads import MOST_JOINT_ACTIONS
 from matinee.spaces import Spaces
-from matinee.tools.check import WORKERS_PAY, Walk
+from matinee.tools.walk import WORKERS_PAY, Walk
 
 DEAR_STEP = 1e-3  # seconds, from which a step is worth an update of its own
 MOST_WORKERS = 8  # each needs a copy of the environment, and many copies change how an algorithm learns

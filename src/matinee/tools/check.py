@@ -10,18 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from matinee.compiler import Stream
 from matinee.envs.copies import Episode
-from matinee.envs.rows import REWARD, TERMINATED, TRUNCATED, VALID, Rows
+from matinee.envs.rows import REWARD, TERMINATED, TRUNCATED, VALID
 from matinee.envs.source import Source
 from matinee.errors import InputError, MatineeError, whole_number
 from matinee.spaces import Spaces
 from matinee.spaces.observations import image_axes
-from matinee.transition import Action
+from matinee.tools.walk import DIGESTED, WORKERS_PAY, Walk
 
-WORKERS_PAY = 5e-4  # seconds a step, from which worker processes pay
-
-_REPLAYED = 50  # steps that are taken twice, to see whether the seed decides them
 _WIDE_CODE = 10_000
 
 
@@ -51,7 +47,7 @@ def check(env: Any, steps: int = 2000, *, seed: int = 0, time_limit: float = 20.
     with contextlib.closing(Source(env)) as source:
         report = Report(source.name)
         try:
-            _examine(source, report, steps, seed, time.perf_counter() + time_limit)
+            _examine(source, report, steps, seed, time_limit)
         except MatineeError as error:
             report.errors.append(str(error))
         except Exception as error:
@@ -60,66 +56,14 @@ def check(env: Any, steps: int = 2000, *, seed: int = 0, time_limit: float = 20.
     return report
 
 
-class Walk:
-    """Random steps, and what was seen on the way."""
-
-    def __init__(self, source: Source, seed: int) -> None:
-        self.spaces, self._rng = source.spaces, np.random.default_rng(seed)
-        self.rows = Rows(self.spaces, 1, source.fixed_copies or 1)
-        self._copies = source.sample_as_copies(self.rows, seed, Stream.EVALUATION_RESETS)
-        self._copies.reset([0] * self.rows.copies)
-        self.rows.check(0)
-        self.lowest = [part[0].min(axis=0) for part in self.rows.obs]
-        self.highest = [part[0].max(axis=0) for part in self.rows.obs]
-        self.start: list[int] = []  # a digest of each of the first steps
-        self.outcomes: list[np.ndarray] = []
-        self.seconds: list[float] = []
-        self.episodes: list[Episode] = []
-
-    def go(self, steps: int, deadline: float) -> "Walk":
-        rows = self.rows
-        for _ in range(steps):
-            actions, started = self._random_actions(), time.perf_counter()
-            self._copies.step(1, actions)
-            self.seconds.append(time.perf_counter() - started)
-            rows.check(1)
-            rows.roll(1)
-            self._note()
-            if time.perf_counter() > deadline:
-                break
-        self.episodes = self._copies.finished()
-        return self
-
-    def seconds_per_step(self, skip: int = 0) -> float:
-        """Of one copy, with its share of the resets, after the first `skip` steps."""
-        valid = sum(int(outcome[:, VALID].sum()) for outcome in self.outcomes[skip:])
-        return sum(self.seconds[skip:]) / max(1, valid)
-
-    def _note(self) -> None:
-        rows = self.rows
-        self.outcomes.append(rows.outcome[0].copy())
-        if len(self.start) < _REPLAYED:
-            self.start.append(hash(tuple(view[0].tobytes() for view in [*rows.obs, rows.outcome])))
-        for index, part in enumerate(rows.obs):
-            self.lowest[index] = np.minimum(self.lowest[index], part[0].min(axis=0))
-            self.highest[index] = np.maximum(self.highest[index], part[0].max(axis=0))
-
-    def _random_actions(self) -> Any:
-        actions, copies, options = self.spaces.actions, self.rows.copies, self.spaces.masks.options
-        legal = options if self.rows.mask is None else self.rows.mask[0]
-        discrete: Any = (legal * (1 + self._rng.random((copies, *options.shape)))).argmax(axis=-1)
-        continuous: Any = self._rng.uniform(-1, 1, (copies, actions.dim)).astype(np.float32)
-        parts = actions.to_env(Action(discrete, continuous), squashed=False)
-        return actions.members([np.asarray(part) for part in parts])
-
-
-def _examine(source: Source, report: Report, steps: int, seed: int, deadline: float) -> None:
-    spaces = source.spaces
+def _examine(source: Source, report: Report, steps: int, seed: int, seconds: float) -> None:
+    began, spaces = time.perf_counter(), source.spaces
     report.facts["observations"] = _one_line(spaces.observation_space)
     report.facts["actions"] = _one_line(spaces.action_space) + (", with masks" if spaces.masked else "")
     report.warnings += _of_spaces(spaces)
-    first = Walk(source, seed).go(min(steps, _REPLAYED), deadline)  # also warms up, before the timing
-    walk = Walk(source, seed).go(-(-steps // first.rows.copies), deadline)
+    # The first walk only warms up and shows whether the seed decides the steps, so it gets less of the time.
+    first = Walk(source, seed).go(min(steps, DIGESTED), began + seconds / 4)
+    walk = Walk(source, seed).go(-(-steps // first.rows.copies), began + seconds)
     outcomes = np.concatenate(walk.outcomes)
     outcomes = outcomes[outcomes[:, VALID] > 0]
     report.seconds_per_step = cost = walk.seconds_per_step()
@@ -131,7 +75,7 @@ def _examine(source: Source, report: Report, steps: int, seed: int, deadline: fl
     report.facts["cost"] = f"{cost * 1e6:,.1f} µs a step, or {1 / cost:,.0f} steps a second"
     if source.compiled:
         report.facts["cost"] += ", one call at a time; training compiles the whole loop"
-    if any(a != b for a, b in zip(first.start, walk.start, strict=False)):
+    if any(a != b for a, b in zip(first.digests, walk.digests, strict=False)):
         report.warnings.append(
             "The same seed and actions gave different steps, so runs cannot be repeated: call "
             "super().reset(seed=seed), draw from self.np_random, and let reset clear all state."
