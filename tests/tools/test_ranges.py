@@ -44,7 +44,14 @@ def test_changed_and_named_settings_are_held():
 def test_own_ranges_replace_the_usual_ones_and_gain_the_starting_value():
     assert searched(PPO(gamma=0.6), own={"gamma": np.array([0.7, 0.5])}) == {"gamma": [0.5, 0.6, 0.7]}
     own = {"learning_rate": [Linear(1, 0, 5)]}
-    assert searched(PPO(learning_rate=0.5), own=own) == {"learning_rate": ["linear:1.0:0.0:5", 0.5]}
+    assert searched(PPO(learning_rate=0.5), own=own) == {"learning_rate": [0.5, "linear:1.0:0.0:5"]}
+
+
+def test_a_schedule_is_the_neighbour_of_the_rate_that_it_starts_from():
+    own = {"learning_rate": [0.9, 0.1, 0.4]}
+    ladder = searched(PPO(learning_rate=Linear(0.3, 0, 5)), own=own)["learning_rate"]
+    assert ladder == [0.1, "linear:0.3:0.0:5", 0.4, 0.9]
+    assert searched(PPO(), own={"max_grad_norm": [None, 2]}) == {"max_grad_norm": [None, 2, 0.5]}
 
 
 @pytest.mark.parametrize(

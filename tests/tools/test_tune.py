@@ -16,7 +16,7 @@ from matinee import A3C, SAC, Agent, MatineeError, compiler, tune
 from matinee.runs.settings_file import RunSettings
 from matinee.tools.study import Attempt, Score
 from matinee.tools.trials import STAGES, Bench
-from tests.drift import SMALL_PPO, Drift
+from tests.drift import SMALL_PPO, SMALL_SAC, Drift
 
 START = dataclasses.replace(SMALL_PPO, gamma=0.5, learning_rate=1e-3, optimizer="sgd")
 GAMMAS = {"gamma": [i / 20 for i in range(21)]}
@@ -159,10 +159,21 @@ def test_searching_one_setting_moves_no_other(monkeypatch):
         return dataclasses.replace(attempt, scores=(-attempt.settings["gradient_steps"],), state="complete")
 
     monkeypatch.setattr(Bench, "advance", advance)
-    found = search(SAC(), "Pendulum-v1", ranges={"gradient_steps": [2]})
+    found = search(SAC(), "Pendulum-v1", ranges={"gradient_steps": [2]}, steps=10_000)
     assert found.algorithm == SAC(train_freq=16, gradient_steps=2).fitted_to(
         Agent(SAC(), "Pendulum-v1").spaces
     )
+
+
+def test_a_search_that_would_end_before_learning_starts_is_refused(fake):
+    with pytest.raises(MatineeError, match="No trial would learn in 100 steps"):
+        search(SMALL_SAC, steps=SMALL_SAC.learning_starts)
+    assert fake.stages == 0
+
+
+def test_no_trial_is_pruned_before_it_has_learned(fake):
+    found = search(SMALL_SAC, steps=2 * SMALL_SAC.learning_starts, trials=20)
+    assert {len(trial.scores) for trial in found.trials if trial.state == "pruned"} == {STAGES // 2 + 1}
 
 
 def test_merit_is_fewer_failures_then_the_target_then_fewer_steps_then_return():

@@ -4,6 +4,7 @@ A range is a ladder of round values in rising order. The sampler sees the rungs'
 values are neighbours, while the defaults, 0 and None among them, each have a rung like any other.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from matinee.algorithms.off_policy import OffPolicy
 from matinee.algorithms.on_policy import OnPolicy
 from matinee.algorithms.ppo import PPO
 from matinee.algorithms.sac import SAC
+from matinee.algorithms.schedules import Linear
 from matinee.errors import InputError
 from matinee.spaces import Spaces
 
@@ -101,10 +103,14 @@ def _ladder(algorithm: Algorithm, name: str, values: Sequence[Any]) -> list[Any]
     if isinstance(values, str) or not isinstance(values, Collection):
         raise InputError(f"The range of {name} must be a list of the values to try, not {values!r}.")
     variants = [*(dataclasses.replace(algorithm, **{name: value}) for value in values), algorithm]
+    with contextlib.suppress(TypeError):  # numbers beside None stay in the order given
+        variants = sorted(variants, key=lambda variant: _height(getattr(variant, name)))
     ladder = [settings.to_data(variant)[name] for variant in dict.fromkeys(variants)]
     if repr(settings.CODE) in repr(ladder):
         raise InputError(f"The range of {name} holds code, which a study cannot record.")
-    try:
-        return sorted(ladder)
-    except TypeError:  # numbers beside None or a schedule
-        return ladder
+    return ladder
+
+
+def _height(value: Any) -> Any:
+    """A schedule stands beside the number that it starts from."""
+    return value.start if isinstance(value, Linear) else value

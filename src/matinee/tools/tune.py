@@ -23,12 +23,13 @@ from matinee.algorithms import settings
 from matinee.algorithms.a2c import A3C
 from matinee.algorithms.base import Algorithm
 from matinee.algorithms.impala import IMPALA
+from matinee.algorithms.off_policy import OffPolicy
 from matinee.algorithms.settings import Count, Positive, Range
 from matinee.errors import InputError, TrainingError
 from matinee.parallel.cores import check_room
 from matinee.parallel.trainers import check_trainable, count_workers, worker_bytes
 from matinee.runs.plan import Plan
-from matinee.tools.ranges import ranges_to_search
+from matinee.tools.ranges import Ranges, ranges_to_search
 from matinee.tools.sampler import Sampler
 from matinee.tools.seeds import agents_at_once
 from matinee.tools.study import Attempt, Phase, Score, Study
@@ -112,6 +113,7 @@ def tune(
         given = dataclasses.replace(algorithm, n_envs=sample.algorithm.n_envs)
         searched = ranges_to_search(given, sample.spaces, [hold] if isinstance(hold, str) else hold, ranges)
         algorithm = sample.algorithm  # fitted, so that a trial's values move no other setting
+        _check_time_to_learn(algorithm, searched, limits.steps)
         each, at_once = _share_out(sample.trainee, limits.workers)
         described = dataclasses.replace(sample.trainee.run_settings(plan), seed=limits.seed, workers=each)
     question = {
@@ -132,6 +134,16 @@ def tune(
             dataclasses.replace(described, settings=settings.to_data(chosen)).write(study.folder.path / BEST)
     config = None if out is None else Path(out, BEST)
     return Tuning(chosen, contest.changes(winner), score, default_score, study.trials, config)
+
+
+def _check_time_to_learn(algorithm: Algorithm, ranges: Ranges, steps: int) -> None:
+    if not isinstance(algorithm, OffPolicy):
+        return
+    if steps <= (starts := min(ranges.get("learning_starts", [algorithm.learning_starts]))):
+        raise InputError(
+            f"No trial would learn in {steps:,} steps, as the first {starts:,} are random: "
+            "raise steps, or lower learning_starts."
+        )
 
 
 def _share_out(sample: Trainee, workers: int | None) -> tuple[int | None, int]:
@@ -181,8 +193,7 @@ class _Contest:
         study = self._study
         if attempt.phase == "search":
             study.seconds = time.perf_counter() - self._origin
-            may_prune = attempt.state == "running" and attempt.trial > 0  # never the defaults
-            if may_prune and self._sampler.is_hopeless(attempt, study.trials):
+            if self._may_prune(attempt) and self._sampler.is_hopeless(attempt, study.trials):
                 attempt.state = "pruned"
         study.save()
         if attempt.state != "running":
@@ -191,6 +202,12 @@ class _Contest:
             self._say(
                 f"{attempt.phase}, trial {attempt.trial}: {outcome} With {_shown(self.changes(attempt))}."
             )
+
+    def _may_prune(self, trial: Attempt) -> bool:
+        """Never the defaults, nor during random steps, when a score says nothing of the settings."""
+        starts = (self._study.question["settings"] | trial.settings).get("learning_starts", 0)
+        has_learned = self._budget.steps * len(trial.scores) // STAGES > starts
+        return trial.state == "running" and trial.trial > 0 and has_learned
 
     def _search(self) -> Iterator[Attempt]:
         study, budget = self._study, self._budget
