@@ -9,6 +9,7 @@ from matinee import PPO, Agent, Linear
 from matinee.algorithms.catalogue import ALGORITHMS, algorithm_class
 from matinee.cli import flags, main
 from matinee.cli.environment import EnvFlags
+from matinee.errors import FileError, InputError
 from matinee.runs.plan import Plan
 from matinee.runs.settings_file import RunSettings
 from matinee.spaces.parts import Malformed
@@ -67,6 +68,14 @@ def test_a_tuple_stays_a_tuple_in_evaluation_and_in_the_printed_command(cli, cap
     assert cli(*command)["steps"] == 1500
 
 
+@pytest.mark.parametrize("value", [(3, 3), {1: "wall"}, [{"at": (0, 1)}], {2}, len])
+def test_an_argument_that_a_file_would_change_is_asked_for_again(value):
+    saved = matinee.Environment("CartPole-v1", kwargs={"size": [9], "goal": value}).to_json()
+    assert saved["kwargs"] == {"size": [9], "goal": "<code>"} and not saved["by_id"]
+    with pytest.raises(InputError, match="goal could not be saved"):
+        EnvFlags(env="CartPole-v1").environment(saved)
+
+
 def test_a_config_repeats_a_run_and_flags_go_on_top(cli):
     first = cli(*TRAIN, "--steps", 300, "--seed", 2, "--env-kwargs", "wind=0.1", "trouble=None")["out"]
     again = cli("train", "--config", f"{first}/settings.toml", DRIFT)["out"]
@@ -96,6 +105,9 @@ def test_seeds_each_get_a_run_and_a_summary(cli):
     assert [run["eval_return"] for run in result["runs"]] == scores
     assert result["eval_return"] == pytest.approx(sum(scores) / 2)
     assert cli("resume", "many/seed-5", DRIFT, "--steps", 600)["steps"] == 600
+    for open_run in (matinee.load, matinee.resume):
+        with pytest.raises(FileError, match=r"a run of its own.*seed-"):
+            open_run("many")
 
 
 def test_seeds_on_a_cluster_are_reported_by_their_folders_here(cli, capsys, monkeypatch):

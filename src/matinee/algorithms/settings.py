@@ -44,6 +44,7 @@ else:
 
 # Stands in a file for a setting that was code. Whoever loads the file must pass that code again.
 CODE = "<code>"
+SWITCH = "switch"  # in `Annotated`, marks a bool whose flag needs no True after it
 
 
 class _Misfit(Exception):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from matinee.algorithms import settings
-from matinee.algorithms.settings import Count, Positive
+from matinee.algorithms.settings import SWITCH, Count, Positive
 from matinee.cli import flags
 from matinee.cli.environment import EnvFlags
 from matinee.cli.output import result_only
@@ -22,7 +22,7 @@ class Options(settings.Checked):
     """Take fewer steps if they need more seconds than this."""
     seed: int = 0
     """Chooses the episodes and the actions."""
-    json: Annotated[bool, flags.SWITCH] = False
+    json: Annotated[bool, SWITCH] = False
     """Print the report as one JSON object."""
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import shlex
 from typing import Annotated, Any
 
-from matinee.algorithms.settings import Count
+from matinee.algorithms.settings import CODE, Count
 from matinee.cli.flags import POSITIONAL, keywords
 from matinee.envs.recipe import Environment
 from matinee.errors import InputError
@@ -43,7 +43,7 @@ class EnvFlags:
                 name = _plain_id(saved, "environment")
         if name is None:
             raise InputError("Name an environment, as in: matinee train ppo CartPole-v1.")
-        if lost := [key for key, value in kwargs.items() if "<code>" in repr(value)]:
+        if lost := [key for key, value in kwargs.items() if CODE in repr(value)]:
             raise InputError(f"The environment's {lost[0]} could not be saved: give it with --env-kwargs.")
         return Environment(name, kwargs=kwargs, wrappers=self.wrappers or (), frame_stack=frame_stack)
 
@@ -61,7 +61,7 @@ class TrainingEnvFlags(EnvFlags):
             is_trainings = run.env and saved["name"] == run.env["name"]
             name = env.name if is_trainings else _plain_id(saved, "evaluation environment")
         elif name is None and self.eval_env_kwargs:
-            name, saved = env.name, env.to_json() | {"kwargs": env.kwargs}  # in JSON, a tuple becomes a list
+            name, saved = env.name, env.to_json() | {"kwargs": env.kwargs}  # even those that no file holds
         if name is None:
             return None
         return EnvFlags(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from matinee.agent import load
 from matinee.algorithms import settings
-from matinee.algorithms.settings import Count
+from matinee.algorithms.settings import SWITCH, Count
 from matinee.cli import flags
 from matinee.cli.environment import EnvFlags
 from matinee.cli.output import result_only
@@ -26,7 +26,7 @@ class Options(settings.Checked):
     """Take the most likely action, or sample one."""
     max_steps: Count = MAX_STEPS
     """A longer episode is cut off, with a warning."""
-    json: Annotated[bool, flags.SWITCH] = False
+    json: Annotated[bool, SWITCH] = False
     """Print the result as one JSON object."""
 
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from matinee.agent import Agent
 from matinee.algorithms import settings
-from matinee.algorithms.settings import Count, Natural
-from matinee.cli import flags
+from matinee.algorithms.settings import SWITCH, Count, Natural
 from matinee.cli.environment import unsaved_flags
 from matinee.cli.output import to_json
 from matinee.envs.recipe import Environment
@@ -26,7 +25,7 @@ class RunFlags(settings.Checked):
     """The address of a Ray cluster to join."""
     eval_episodes: Natural = 10
     """Episodes in the final evaluation. They chose neither the best agent nor when to stop."""
-    json: Annotated[bool, flags.SWITCH] = False
+    json: Annotated[bool, SWITCH] = False
     """Print the result as one JSON object. All else goes to standard error."""
 
 

@@ -16,10 +16,10 @@ import tyro
 
 from matinee.algorithms import settings
 from matinee.algorithms.schedules import Linear
+from matinee.algorithms.settings import SWITCH
 from matinee.errors import InputError, unknown
 
 POSITIONAL = "positional"  # in `Annotated`
-SWITCH = "switch"  # likewise: a flag that needs no True after it
 
 _WORDS = {"none": None, "true": True, "false": False}
 _METAVARS = {int: "N", float: "X", bool: "True|False", str: "TEXT", Linear: "SCHEDULE", type(None): "None"}

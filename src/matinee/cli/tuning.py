@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import matinee
 from matinee.algorithms.catalogue import algorithm_class
+from matinee.algorithms.settings import SWITCH
 from matinee.cli import flags
 from matinee.cli.environment import TrainingEnvFlags, unsaved_flags
 from matinee.cli.output import result_only
@@ -32,7 +33,7 @@ class Options:
     """Named settings of the algorithm, to hold."""
     config: str | None = None
     """A settings file: its settings are held, and its environment is used."""
-    json: Annotated[bool, flags.SWITCH] = False
+    json: Annotated[bool, SWITCH] = False
     """Print the result as one JSON object. All else goes to standard error."""
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from matinee.algorithms.settings import CODE
 from matinee.envs import atari
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.frames import FrameStack
@@ -74,8 +75,8 @@ class Environment:
 
     def to_json(self) -> dict[str, Any]:
         """`by_id` tells whether the rest is enough to make it again without running the user's code."""
-        kwargs = json.loads(json.dumps(self.kwargs, default=lambda _: "<code>", skipkeys=True))
-        by_id = self._is_id and not self._wrappers and kwargs == self.kwargs
+        kwargs = {key: _as_saved(value) for key, value in self.kwargs.items()}
+        by_id = self._is_id and not self._wrappers and CODE not in kwargs.values()
         recipe = {"name": self.name, "kwargs": kwargs, "wrappers": self.wrapper_names}
         return recipe | {"frame_stack": self.frame_stack, "by_id": by_id}
 
@@ -112,6 +113,15 @@ class Environment:
             if refused and refused[1] in kwargs:
                 raise InputError(f"{self.name} takes no keyword argument {refused[1]!r}.") from error
             raise
+
+
+def _as_saved(value: Any) -> Any:
+    """`CODE` unless JSON keeps it. A tuple would come back as a list, which makes another environment."""
+    try:
+        saved = json.loads(json.dumps(value))
+    except (TypeError, ValueError):
+        return CODE
+    return saved if saved == value else CODE
 
 
 def _name(thing: Any) -> str:

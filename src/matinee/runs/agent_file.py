@@ -10,6 +10,7 @@ from matinee.envs.names import find_env
 from matinee.envs.recipe import Environment
 from matinee.errors import FileError, InputError, whole_number
 from matinee.runs import tensor_file
+from matinee.runs.folder import check_one_run
 from matinee.runs.naming import Mismatch, from_named, to_named
 from matinee.spaces import Spaces
 from matinee.training.program import Program, Weights
@@ -42,7 +43,9 @@ class SavedAgent(NamedTuple):
     @staticmethod
     def read(path: Path, algorithm: Algorithm | None = None) -> "SavedAgent":
         """From an agent file, or a run folder's latest."""
-        path = path / NAME if path.is_dir() else path
+        if path.is_dir():
+            check_one_run(path)
+            path /= NAME
         header, arrays = tensor_file.read(path, "agent", VERSION)
         try:
             spaces = Spaces.from_json(header["spaces"])

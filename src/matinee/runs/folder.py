@@ -16,10 +16,15 @@ _LOCK = ".lock"
 _PARTIAL = ".*.partial"  # left by a process that was killed while it wrote
 
 
+def check_one_run(folder: Path) -> None:
+    seeds = sorted(folder.glob(f"seed-*/{settings_file.NAME}"))
+    if seeds and not (folder / settings_file.NAME).is_file():
+        raise FileError(f"Each seed is a run of its own: name one, such as {str(seeds[0].parent)!r}.")
+
+
 def settings_in(folder: Path) -> settings_file.RunSettings:
+    check_one_run(folder)
     if not (folder / settings_file.NAME).is_file():
-        if seeds := sorted(folder.glob(f"seed-*/{settings_file.NAME}")):
-            raise FileError(f"Each seed is a run of its own: resume {str(seeds[0].parent)!r}, and so on.")
         raise FileError(f"{str(folder)!r} is not a run folder: it has no {settings_file.NAME}.")
     return settings_file.RunSettings.read(folder)
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Annotated
 
 from matinee.algorithms import settings
-from matinee.algorithms.settings import Natural, NonNegative, Positive, Range
+from matinee.algorithms.settings import SWITCH, Natural, NonNegative, Positive, Range
 from matinee.errors import InputError
 from matinee.training.limits import MOST_STEPS
 
@@ -21,7 +21,7 @@ class Plan:
     """Steps between the evaluations that choose the best agent, or 0 for none. None goes by their cost."""
     checkpoint_every: NonNegative | None = None
     """Seconds between checkpoints. Unless given, 30, or more if writing would take over 1% of the time."""
-    tensorboard: Annotated[bool, "switch"] = False
+    tensorboard: Annotated[bool, SWITCH] = False
     """Write the metrics for TensorBoard too."""
 
     def __post_init__(self) -> None:
