@@ -54,9 +54,9 @@ TASKS = {
     "hopper": Task("Hopper-v5", 2500, "SAC", 5, 10_000, 600),
     "hopper-ppo": Task("Hopper-v5", 2500, "PPO", 5, 10_000, 300, only_if_named=True),
     "halfcheetah": Task("HalfCheetah-v5", 5000, "SAC", 10, 10_000, 600),
+    "bipedalwalker": Task("BipedalWalker-v3", 250, "SAC", 2, 10_000, 600),
     "mountaincar": Task("MountainCar-v0", -120, "PPO", 2, 8000, 120, held_out=True),
     "doublependulum": Task("InvertedDoublePendulum-v5", 9100, "SAC", 2, 2000, 180, held_out=True),
     "reacher": Task("Reacher-v5", -5, "SAC", 2, 2000, 180, held_out=True),
-    "bipedalwalker": Task("BipedalWalker-v3", 250, "SAC", 2, 10_000, 600, held_out=True),
     "ant": Task("Ant-v5", 2000, "SAC", 2, 20_000, 600, held_out=True),
 }

@@ -38,13 +38,14 @@ _A2C = {
     "discount_gradient": False,
     "sum_over_time": False,
 }
-_OFF_POLICY = {**_ANY, "n_steps": 1, "policy_delay": 1, "max_grad_norm": None, "recent_steps": None}
+_PLAIN_REPLAY = {"n_steps": 1, "recent_steps": None, "recent_n_steps": 1}
+_OFF_POLICY = {**_ANY, **_PLAIN_REPLAY, "policy_delay": 1, "max_grad_norm": None}
 _PLAIN_ACTOR = {"saturation_penalty": 0.0}
 PINNED: dict[str, Options] = {
     "PPO": {**_ON_POLICY, "normalize_advantage": True, "sequence_length": 16},
     "A2C": _A2C,
     "A3C": {**_A2C, "optimizer": "rmsprop", "share_statistics": True},
-    "SAC": {**_OFF_POLICY, "ent_coef": "auto"},
+    "SAC": {**_OFF_POLICY, "ent_coef": "auto", "target_entropy_per_action": -1.0},
     "TD3": {**_OFF_POLICY, "noise": "gaussian", "n_critics": 2, "target_policy_noise": 0.2, **_PLAIN_ACTOR},
     "DDPG": {**_OFF_POLICY, "noise": "gaussian", "n_critics": 1, "target_policy_noise": 0.0, **_PLAIN_ACTOR},
 }

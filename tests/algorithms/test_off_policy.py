@@ -25,7 +25,7 @@ from tests.algorithms.exact import (
 )
 
 KEY, RATE = jax.random.key(0), 0.1
-LINEAR = PLAIN | {"learning_rate": RATE, "n_steps": 1}
+LINEAR = PLAIN | {"learning_rate": RATE, "n_steps": 1, "recent_n_steps": 1}
 CONTINUOUS = Spaces(Discrete(4), Box(-1, 1, (2,)))
 
 
@@ -102,6 +102,18 @@ def test_discrete_sac_steers_alpha_towards_a_share_of_the_legal_entropy():
     probs = softmax(np.array(state.policy.net(np.arange(3)).discrete.log_probs)[:, 0, ::2])
     shortfall = 0.5 * np.log(2) - entropy(probs).mean()
     np.testing.assert_allclose(after.log_alpha - state.log_alpha, [shortfall, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "target"),
+    [({}, -1.0), ({"target_entropy_per_action": -1}, -2.0), ({"target_entropy": 0.3}, 0.3)],
+)
+def test_continuous_sac_steers_alpha_towards_its_target(settings, target):
+    algorithm = SAC(**LINEAR, policy_delay=1, ent_coef_rate=0.1, **settings)
+    state = random_state(algorithm, CONTINUOUS)
+    after, metrics = jax.jit(algorithm.update)(state, replayed(CONTINUOUS), KEY)
+    shortfall = target - metrics["entropy"]
+    np.testing.assert_allclose(after.log_alpha - state.log_alpha, [0, 0.1 * shortfall], atol=1e-5)
 
 
 def test_sacs_n_step_target_includes_the_entropy_bonuses_on_the_way():

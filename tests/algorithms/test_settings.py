@@ -123,7 +123,7 @@ MNIH |= {"optimizer": "rmsprop", "learning_rate": 7e-4, "optimizer_eps": 0.1, "m
 MNIH |= {"convolutions": ((16, 8, 4), (32, 4, 2)), "hidden": (256,), "normalize_advantage": False}
 REPLAY = {"gamma": 0.99, "n_steps": 1, "n_envs": 1, "train_freq": 1, "gradient_steps": 1}
 REPLAY |= {"optimizer": "adam", "activation": "relu", "max_grad_norm": None, "normalize_rewards": False}
-REPLAY |= {"recent_steps": None, "buffer_size": 1_000_000}
+REPLAY |= {"recent_steps": None, "recent_n_steps": 1, "buffer_size": 1_000_000}
 PAPERS = {
     A2C: MNIH,
     A3C: MNIH | {"share_statistics": True},
@@ -138,7 +138,7 @@ PAPERS = {
     | {"saturation_penalty": 0},
     SAC: REPLAY
     | {"learning_rate": 3e-4, "ent_coef_rate": None, "tau": 0.005, "batch_size": 256, "hidden": (256, 256)}
-    | {"ent_coef": "auto", "target_entropy": "auto", "policy_delay": 1},
+    | {"ent_coef": "auto", "target_entropy": "auto", "target_entropy_per_action": -1, "policy_delay": 1},
     PPO: {"n_envs": 1, "n_steps": 2048, "batch_size": 64, "n_epochs": 10, "learning_rate": 3e-4}
     | {"gamma": 0.99, "gae_lambda": 0.95, "clip_range": 0.2, "ent_coef": 0}
     | {"hidden": (64, 64), "activation": "tanh", "optimizer": "adam"},

@@ -14,11 +14,10 @@ COPIES, CHUNK, GAMMA = 2, 3, 0.9
 
 
 @functools.cache
-def compiled(frames, n_steps):
+def compiled(frames, n_steps, recent_n_steps):
     spaces = Spaces(Box(0, np.inf, (frames, 1) if frames > 1 else (1,)), Discrete(2), frames=frames)
-    algorithm = SAC(
-        n_envs=COPIES, buffer_size=40, train_freq=CHUNK, n_steps=n_steps, gamma=GAMMA, batch_size=512
-    )
+    lengths = {"n_steps": n_steps, "recent_n_steps": recent_n_steps}
+    algorithm = SAC(n_envs=COPIES, buffer_size=40, train_freq=CHUNK, gamma=GAMMA, batch_size=512, **lengths)
     ring = Ring(algorithm, spaces, {"bonus": np.float32(0)})
     return ring, jax.jit(ring.add), jax.jit(ring.sample)
 
@@ -61,10 +60,10 @@ def as_rollout(copies, frames):
     )
 
 
-@pytest.mark.parametrize(("frames", "n_steps"), [(1, 1), (3, 4)])
+@pytest.mark.parametrize(("frames", "n_steps", "recent_n_steps"), [(1, 1, 1), (3, 4, 2), (1, 1, 3)])
 @given(seed=st.integers(0, 2**32 - 1), chunks=st.integers(1, 20))
-def test_a_sample_is_a_window_of_what_was_played(frames, n_steps, seed, chunks):
-    ring, add, sample = compiled(frames, n_steps)
+def test_a_sample_is_a_window_of_what_was_played(frames, n_steps, recent_n_steps, seed, chunks):
+    ring, add, sample = compiled(frames, n_steps, recent_n_steps)
     rng = np.random.default_rng(seed)
     copies = [play(rng, chunks * CHUNK, frames, 1000 * copy) for copy in range(COPIES)]
     replay = ring.empty()
@@ -77,9 +76,8 @@ def test_a_sample_is_a_window_of_what_was_played(frames, n_steps, seed, chunks):
     drawn = set()
     for row in np.flatnonzero(batch.valid):
         drawn.add(index := place[batch.obs[row].ravel()[-1]])
-        window = [
-            step for step in played[index : index + n_steps] if step["episode"] == played[index]["episode"]
-        ]
+        n = max(n_steps, recent_n_steps) if row % 2 else n_steps
+        window = [step for step in played[index : index + n] if step["episode"] == played[index]["episode"]]
         discounts = GAMMA ** np.arange(len(window))
         assert batch.obs[row].ravel().tolist() == window[0]["obs"]
         assert batch.next_obs[row].ravel().tolist() == window[-1]["next_obs"]

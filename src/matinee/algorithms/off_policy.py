@@ -29,6 +29,7 @@ AS_PUBLISHED: dict[str, Any] = {
     "n_steps": 1,
     "policy_delay": 1,
     "recent_steps": None,
+    "recent_n_steps": 1,
     "activation": "relu",
     "learning_starts": 1000,
     "normalize_observations": False,
@@ -54,6 +55,8 @@ class OffPolicy(Algorithm):
     """Updates in each round. −1 is one for each step collected, and None is one for every two."""
     n_steps: Count = 1
     """Rewards to sum in a target before the critic takes over."""
+    recent_n_steps: Count = 1
+    """The same for the half from the recent_steps, if more. Their actions are nearly the policy's own."""
     tau: Fraction = 0.02
     """How far target networks move towards the learned ones in each update."""
     policy_delay: Count = 1
@@ -74,6 +77,11 @@ class OffPolicy(Algorithm):
         }
         small = {"hidden": (128, 128), "activation": "relu", "learning_rate": Linear(1.5e-3, 2e-4, 10**6)}
         return usual if images else usual | small
+
+    @property
+    def longest_sum(self) -> int:
+        """The most rewards that any target sums."""
+        return max(self.n_steps, self.recent_n_steps if self.recent_steps else 1)
 
     def rows_learned(self, collected: int) -> int:
         return self.batch_size * self.updates_after(collected)

@@ -43,15 +43,18 @@ class SAC(OffPolicy):
     ent_coef_rate: Positive | None = 3e-3
     """The step size of a tuned log α. None follows learning_rate."""
     target_entropy: Literal["auto"] | float = "auto"
-    """The entropy to aim for over continuous actions. auto is minus their number."""
+    """The entropy to aim for over continuous actions. auto goes by target_entropy_per_action."""
+    target_entropy_per_action: float = -0.5
+    """What auto aims for, for each continuous action. More explores more."""
     target_entropy_fraction: Fraction = 0.5
     """The entropy to aim for over discrete actions, as a share of the most that the legal ones allow."""
     policy_delay: Count = 4
+    recent_n_steps: Count = 3
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": AS_PUBLISHED
         | {"learning_rate": 3e-4, "tau": 0.005, "batch_size": 256, "hidden": (256, 256)}
-        | {"ent_coef_init": 1.0, "ent_coef_rate": None}
+        | {"ent_coef_init": 1.0, "ent_coef_rate": None, "target_entropy_per_action": -1.0}
     }
 
     def init(self, key: PRNGKeyArray, spaces: Spaces) -> SACState:
@@ -66,7 +69,7 @@ class SAC(OffPolicy):
         self, policy: Any, carry: Carry, obs: Obs, mask: Mask, key: PRNGKeyArray, deterministic: bool
     ) -> tuple[Action, Carry, Any]:
         pi, extras = policy.net(obs, mask), {}
-        if self.n_steps > 1:  # for the entropy bonuses on the way
+        if self.longest_sum > 1:  # for the entropy bonuses on the way
             key, entropy_key = jax.random.split(key)
             extras["entropy"] = _entropy(pi, pi.continuous.noise(entropy_key))
         return pi.mode() if deterministic else pi.sample(key), carry, extras
@@ -108,7 +111,7 @@ class SAC(OffPolicy):
     def q_target(self, state: SACState, batch: Transition, noise: Array) -> Float[Array, "batch"]:
         alpha, pi = jnp.exp(state.log_alpha), state.policy.net(batch.next_obs, batch.next_mask)
         next_value = soft_value(pi, state.target_critics.net, batch.next_obs, alpha, noise)
-        on_the_way = batch.later_extras["entropy"] @ alpha if self.n_steps > 1 else 0
+        on_the_way = batch.later_extras["entropy"] @ alpha if self.longest_sum > 1 else 0
         return batch.reward + on_the_way + batch.discount * next_value
 
     def policy_loss(
@@ -128,7 +131,8 @@ class SAC(OffPolicy):
         entropy = jnp.stack([mean(part, batch.valid) for part in _entropy(pi, noise).T])
         if self.ent_coef == "auto":  # the gradient of log α · (entropy − target)
             discrete = self.target_entropy_fraction * mean(pi.discrete.max_entropy(), batch.valid)
-            continuous = -noise.shape[-1] if self.target_entropy == "auto" else self.target_entropy
+            auto = self.target_entropy_per_action * noise.shape[-1]
+            continuous = auto if self.target_entropy == "auto" else self.target_entropy
             excess = entropy - jnp.array([discrete, continuous if noise.size else 0])
             log_alpha, optimizer = self.descend(
                 state.log_alpha, excess, state.alpha_optimizer, self.ent_coef_rate

@@ -89,8 +89,12 @@ def _off_policy(algorithm: OffPolicy, spaces: Spaces) -> Ranges:
         "n_steps": [1, 2, 3, 5],
         "gradient_steps": [max(1, int(collected * share)) for share in (0.125, 0.25, 0.5, 1, 2)],
     }
+    if algorithm.recent_steps:
+        ranges["recent_n_steps"] = [1, 3, 5]
     if isinstance(algorithm, SAC) and algorithm.ent_coef == "auto":
         ranges["ent_coef_init"] = [0.003, 0.01, 0.03, 0.1, 0.3, 1]
+        if spaces.actions.dim and algorithm.target_entropy == "auto":
+            ranges["target_entropy_per_action"] = [-2, -1, -0.5, 0]
         if spaces.actions.counts:
             ranges["target_entropy_fraction"] = [0.1, 0.2, 0.35, 0.5, 0.7]
     if isinstance(algorithm, DDPG):

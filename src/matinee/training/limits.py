@@ -36,9 +36,9 @@ def check_fits(program: Program, rollout_steps: int) -> None:
         check_memory(weights + rollout, "A rollout", "n_steps or n_envs")
         check_memory(32 * algorithm.rows_learned(collected), "The epochs", "n_epochs")
         return
-    batch = per_step * algorithm.batch_size * algorithm.n_steps
+    batch = per_step * algorithm.batch_size * algorithm.longest_sum
     check_memory(rollout, "A rollout", "train_freq or n_envs")
-    check_memory(batch, "A batch", "batch_size or n_steps")
+    check_memory(batch, "A batch", "batch_size, n_steps or recent_n_steps")
     check_memory(weights + rollout + batch + _bytes(program.ring.shapes), "The replay buffer", "buffer_size")
 
 

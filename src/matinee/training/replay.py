@@ -41,7 +41,7 @@ class Ring:
         assert algorithm.buffer_size and algorithm.train_freq
         self.algorithm, self.frames, self.copies = algorithm, spaces.frames, algorithm.n_envs
         # However small the buffer, it holds one round of one-step episodes and a window of rows around it.
-        least = 2 * algorithm.train_freq + self.frames + algorithm.n_steps + 1
+        least = 2 * algorithm.train_freq + self.frames + algorithm.longest_sum + 1
         self.length = max(algorithm.buffer_size // self.copies, least)
         frame, flag = self._latest(spaces.observations.example(), axis=0), np.False_
         row = _Row(
@@ -92,8 +92,10 @@ class Ring:
         return Replay(buffers, successor[-1])
 
     def sample(self, replay: Replay, key: PRNGKeyArray) -> Transition:
-        """`batch_size` windows of up to `n_steps` steps. Every other one is of the `recent_steps`."""
-        n, gamma = self.algorithm.n_steps, self.algorithm.gamma
+        """`batch_size` windows of up to `n_steps`. Every other one is recent, and may be longer."""
+        n, gamma = self.algorithm.longest_sum, self.algorithm.gamma
+        odd = np.arange(self.algorithm.batch_size) % 2 == 1
+        wanted = np.arange(n)[:, None] < np.where(odd, n, self.algorithm.n_steps)
         copy_bits, row_bits = (jax.random.bits(key, (2, self.algorithm.batch_size), jnp.uint32) >> 1).astype(
             jnp.int32
         )
@@ -101,7 +103,6 @@ class Ring:
         newest = replay.newest[copy]
         oldest = jnp.maximum(newest - self.length + self.frames, 0)  # whose frames are all still there
         if recent := self.algorithm.recent_steps:
-            odd = np.arange(len(copy)) % 2 == 1
             oldest = jnp.where(odd, jnp.maximum(oldest, newest - max(recent // self.copies, 2)), oldest)
         start = oldest + row_bits % jnp.maximum(newest - oldest, 1)
 
@@ -121,7 +122,7 @@ class Ring:
             return jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), read(place[None] - back).frame)
 
         window = read(start[None] + jnp.arange(n)[:, None])
-        inside = jnp.cumprod(window.valid.astype(jnp.float32), axis=0)
+        inside = jnp.cumprod((window.valid & wanted).astype(jnp.float32), axis=0)
         weights = inside * (gamma ** np.arange(n, dtype=np.float32))[:, None]
         steps, terminated = inside.sum(axis=0), (window.terminated & (inside > 0)).any(axis=0)
         first, end = jax.tree.map(lambda x: x[0], window), start + steps.astype(jnp.int32)
