@@ -183,7 +183,7 @@ def main() -> int:
     )
     parser.add_argument("--table", action="store_true", help="print the stored results and run nothing")
     args = parser.parse_args()
-    launch.unwind_on_sigterm()
+    launch.unwind_when_stopped()
     records, complete = Records(args.results), True
     for name in () if args.table else args.sizes:
         complete &= records.add(key(name), **measure(SIZES[name]))["complete"]

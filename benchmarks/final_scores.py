@@ -1,7 +1,8 @@
 """Where Matinee's defaults get to: a million steps of MuJoCo beside published scores, and hours of Pong.
 
-No time is compared, so MuJoCo runs share the machine, one on each core. Pong has it all, and runs only if
-it is named. Stop this whenever you like: the same command goes on from the newest checkpoints.
+No time is compared, so MuJoCo runs share the machine, one on each core. Pong has every core that it is
+allowed, and runs only if it is named. Stop this whenever you like: the same command goes on from the newest
+checkpoints.
 """
 
 import argparse
@@ -172,7 +173,7 @@ def main() -> int:
         parser.error(f"--jobs must be from 1 to {len(cores)}, the number of cores.")
     if "PONG" in names and not runs_nothing and not 0 < (args.minutes or 0) <= PONG_MINUTES:
         parser.error(f"pong needs --minutes, above 0 and at most {PONG_MINUTES}.")
-    launch.unwind_on_sigterm()
+    launch.unwind_when_stopped()
     records, complete = Records(args.results), True
     if args.prune:
         records.keep_only([*(w for a in SEEDS for env in ENVS for w in works(a, env, args.steps)), pong()])

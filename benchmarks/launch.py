@@ -69,9 +69,10 @@ def cache_bytecode(python: Path) -> None:
     subprocess.run([python, "-W", "ignore", "-c", _COMPILE_ALL, RUNNERS], env=environment(), check=True)
 
 
-def unwind_on_sigterm() -> None:
+def unwind_when_stopped() -> None:
     """Runners have sessions of their own, and would outlive a benchmark that ended on the spot."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from launch import PEERS, RunFailed, hardware, install, launch, unwind_on_sigterm
+from launch import PEERS, RunFailed, hardware, install, launch, unwind_when_stopped
 from table import FIGURES, table
 from workloads import COMMAND_LINE, MATINEE, REQUIREMENTS, WORKLOADS, Contestant, Workload
 
@@ -130,7 +130,7 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = make_parser()
     args = parser.parse_args()
-    unwind_on_sigterm()
+    unwind_when_stopped()
     if args.repeats < 1:
         parser.error("--repeats must be at least 1.")
     workloads = {}

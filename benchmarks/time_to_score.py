@@ -88,7 +88,7 @@ def main() -> int:
         parser.error(f"There is no task {min(unknown)!r}. Choose from {', '.join([*TASKS, *GROUPS])}.")
     if args.limit is not None and not args.limit > 0:
         parser.error("--limit must be above 0.")
-    launch.unwind_on_sigterm()
+    launch.unwind_when_stopped()
     names = [name for word in args.tasks or GROUPS for name in GROUPS.get(word, [word])]
     tasks, records, complete = [TASKS[name] for name in dict.fromkeys(names)], Records(args.results), True
     if args.prune:
