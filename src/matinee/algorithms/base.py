@@ -35,8 +35,8 @@ class Algorithm(abc.ABC):
     """Copies of the environment that step side by side. For A3C and IMPALA, in each worker."""
     hidden: tuple[Count, ...] | None = None
     """The hidden layers' widths. None chooses by the space; no widths give a linear or tabular model."""
-    activation: Literal["tanh", "relu", "elu", "silu"] | None = None
-    """The function after each hidden layer. None chooses by the space."""
+    activation: Literal["tanh", "relu", "leaky_relu", "elu", "silu"] | None = None
+    """The function after each hidden layer; the leak is 0.1. None chooses by the space."""
     convolutions: tuple[tuple[Count, Count, Count], ...] | None = None
     """Channels, kernel size and stride of each layer that images pass through. None chooses by their size."""
     network: Callable[..., Any] | None = None

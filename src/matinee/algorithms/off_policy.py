@@ -75,8 +75,8 @@ class OffPolicy(Algorithm):
             "train_freq": train_freq,
             "gradient_steps": math.ceil(train_freq * self.n_envs / 2),
         }
-        small = {"hidden": (128, 128), "activation": "relu", "learning_rate": Linear(1.5e-3, 2e-4, 10**6)}
-        return usual if images else usual | small
+        small = {"hidden": (128, 128), "activation": "leaky_relu"}
+        return usual if images else usual | small | {"learning_rate": Linear(1.5e-3, 2e-4, 10**6)}
 
     @property
     def longest_sum(self) -> int:

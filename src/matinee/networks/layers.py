@@ -1,5 +1,6 @@
 """Dense layers."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
+    "leaky_relu": functools.partial(jax.nn.leaky_relu, negative_slope=0.1),
     "elu": jax.nn.elu,
     "silu": jax.nn.silu,
 }
