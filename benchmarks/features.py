@@ -51,11 +51,11 @@ class Size:
     def work(self, algorithm: str) -> Work:
         """The defaults, as far as the runners must know them, with this size's change."""
         usual = defaults(algorithm, "Pendulum-v1")
-        names = ["n_steps"] if algorithm == "PPO" else ["train_freq", "learning_starts", "buffer_size"]
+        names = ["n_steps"] if algorithm == "PPO" else ["train_freq", "learning_starts"]
         settings = {name: usual["settings"][name] for name in names}
         settings["hidden"] = list(self.hidden or usual["settings"]["hidden"])
-        if algorithm == "SAC":
-            settings["buffer_size"] *= self.replay
+        if self.replay > 1:  # otherwise it goes by the size of an observation
+            settings["buffer_size"] = self.replay * usual["settings"]["buffer_size"]
         env = f"{launch.RUNNERS.absolute()}/{self.env}" if ".py:" in self.env else self.env
         return usual | {"env": env, "n_envs": self.n_envs or usual["n_envs"], "settings": settings}
 
