@@ -178,7 +178,7 @@ def test_networks_that_cannot_be_built_are_explained(settings, message):
 @pytest.mark.parametrize(
     "algorithm",
     [
-        SAC(policy_delay=1),
+        SAC(policy_delay=1, recent_n_steps=1),
         ActorCritic(estimator="q", q_critic="q_learning"),
         ActorCritic(estimator="q"),
         PPO(ent_coef=0.1),
