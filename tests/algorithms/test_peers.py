@@ -176,7 +176,8 @@ def test_sacs_losses_and_update_agree(monkeypatch):
     model = sb3.SAC("MlpPolicy", env, **shared, learning_starts=200, policy_kwargs=policy, seed=0).learn(199)
     model.ent_coef_optimizer = torch.optim.SGD([model.log_ent_coef], 0.05)
     own = {"activation": "relu", "optimizer": "sgd", "ent_coef_rate": None, "max_grad_norm": None}
-    algorithm = SAC(**shared, **RAW, **own, n_steps=1, policy_delay=1)
+    own |= {"n_steps": 1, "recent_n_steps": 1, "policy_delay": 1, "target_entropy_per_action": -1}
+    algorithm = SAC(**shared, **RAW, **own)
     state = random_state(algorithm, Spaces(env.observation_space, env.action_space))
     # Smaller weights keep actions off the bounds, where the peer's log-probability is only approximate.
     state = jax.tree.map(lambda x: (x / 2).astype(x.dtype), state)
