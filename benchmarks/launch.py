@@ -44,14 +44,14 @@ def hardware() -> dict[str, Any]:
     }
 
 
-def install(venv: Path, requirements: tuple[str, ...], base_python: str) -> Path:
+def install(venv: Path, requirements: tuple[str, ...]) -> Path:
     """The interpreter of a virtual environment that has these requirements."""
     python, receipt = venv / "bin" / "python", venv / "installed.txt"
     wanted = "\n".join(requirements)
     if not receipt.exists() or receipt.read_text() != wanted:
         print(f"Installing {', '.join(requirements)}", file=sys.stderr)
         if not python.exists():
-            subprocess.run([base_python, "-m", "venv", venv], check=True)
+            subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *requirements], check=True, stdout=sys.stderr)
         receipt.write_text(wanted)
     return python

@@ -91,7 +91,7 @@ def run_all(workloads: dict[str, Workload], results: dict[str, Any], args: argpa
     def python_for(venv: str | None) -> Path:
         if venv is None:
             return Path(sys.executable)
-        return install(args.peers.absolute() / venv, REQUIREMENTS[venv], args.peer_python)
+        return install(args.peers.absolute() / venv, REQUIREMENTS[venv])
 
     complete = True
     for name, workload in workloads.items():
@@ -119,7 +119,6 @@ def make_parser() -> argparse.ArgumentParser:
     add("--repeats", type=int, default=3, help="runs of each library on each workload (default: 3)")
     add("--results", type=Path, default=HERE / "results" / "throughput.json", help="the file to merge into")
     add("--peers", type=Path, default=PEERS, help="the folder of the peers' virtual environments")
-    add("--peer-python", default=sys.executable, help="the interpreter from which those are made")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--table", action="store_true", help="print the stored results and run nothing")
     add("--only-us", action="store_true", help="time Matinee, and keep the stored figures of the peers")

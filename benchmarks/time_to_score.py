@@ -27,7 +27,7 @@ GROUPS = {
 
 
 def peer_python() -> Path:
-    return launch.install(launch.PEERS.absolute() / "sb3", REQUIREMENTS["sb3"], sys.executable)
+    return launch.install(launch.PEERS.absolute() / "sb3", REQUIREMENTS["sb3"])
 
 
 def race(work: Work, limit: float) -> dict[str, Any]:

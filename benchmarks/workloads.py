@@ -9,18 +9,17 @@ from typing import Any
 
 Options = dict[str, Any]
 
-SIMULATORS = ("gymnasium[box2d,mujoco]==1.4.0", "ale-py==0.12.1", "opencv-python-headless")
+SIMULATORS = ("gymnasium[mujoco]==1.4.0", "box2d-py", "pygame-ce", "ale-py==0.12.1", "opencv-python-headless")
 REQUIREMENTS = {
     "sb3": (
-        "torch==2.13.0",
+        "torch==2.16.0",
         "stable-baselines3==2.9.2",
         "sb3-contrib==2.9.2",
-        "sbx-rl==0.28.0",
-        "jax==0.10.2",
+        "sbx-rl==0.28.0",  # it and gymnax get the newest JAX that they allow
         "pfrl==0.4.0",
         *SIMULATORS,
     ),
-    "rejax": ("rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"),
+    "rejax": ("rejax==0.1.3", "gymnax==1.1.0"),
     "rltools": ("rltools[mkl]==2.2.1", "gymnasium==1.4.0"),
 }
 

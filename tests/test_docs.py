@@ -8,6 +8,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from tests.extras import require
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -17,6 +19,8 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
     "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
 def test_examples_run(page, tmp_path, monkeypatch):
+    if any(".export(" in code for code in EXAMPLE.findall(page.read_text("utf-8"))):
+        require("onnx")
     monkeypatch.chdir(tmp_path)
     text, script = page.read_text("utf-8"), types.ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", script)

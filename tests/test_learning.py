@@ -4,6 +4,7 @@ import pytest
 
 from matinee import A2C, DDPG, PPO, REINFORCE, SAC, TD3, ActorCritic, Agent
 from matinee.algorithms.signals import ESTIMATORS
+from tests.extras import require_for
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +34,7 @@ TASKS = {  # algorithm, environment, score, steps between checks, most steps
 @pytest.mark.parametrize("task", TASKS)
 def test_defaults_reach_the_score(task, seed):
     algorithm, env, score, interval, most = TASKS[task]
+    require_for(env)
     with Agent(algorithm, env, seed=seed) as agent:
         while agent.steps < most:
             agent.learn(interval)

@@ -81,7 +81,7 @@ if __name__ == "__main__":
                 "eval_interval": None,
                 "global_step_hooks": [count],
                 "stop_event": stop,
-                "random_seeds": list(range(job.workers)),  # its default, NumPy integers, fails on Python 3.11
+                "random_seeds": list(range(job.workers)),  # random.seed refuses its default, NumPy integers
             },
         )
         training.start()

@@ -20,8 +20,8 @@ from matinee.trainee import Trainee
 from matinee.training.evaluation import MAX_STEPS, Evaluation, chooser, run_episodes
 from matinee.training.limits import MOST_STEPS
 
-Callback = Callable[["Agent", dict[str, float]], Any]
-PathLike = str | os.PathLike[str]
+type Callback = Callable[[Agent, dict[str, float]], Any]
+type PathLike = str | os.PathLike[str]
 
 
 class Agent(Policy):

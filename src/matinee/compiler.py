@@ -5,17 +5,14 @@ import enum
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxlib import xla_client
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from matinee.garbage import uncollected
-
-T = TypeVar("T")
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,  # compiles sooner, and runs as fast
@@ -25,35 +22,58 @@ _CPU_OPTIONS: dict[str, Any] = {
 
 @functools.cache
 def device() -> Any:
-    """The accelerator if there is one, else a CPU client of our own that runs calls on the caller's thread.
+    """The accelerator if there is one, else the CPU."""
+    return (jax.default_backend() == "cpu" and synchronous_cpu()) or jax.devices()[0]
+
+
+def synchronous_cpu() -> Any:
+    """A new CPU client's device, which runs calls on the caller's thread. None if this JAX cannot make one.
 
     JAX's shared CPU client hands each call to another thread, which takes 35 µs where the call takes 8.
     """
-    return cpu_device() if jax.default_backend() == "cpu" else jax.devices()[0]
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        client: Any = make_cpu_client(asynchronous=False)
+        return jax.device_put(np.zeros(()), client.devices()[0]).device
+    except Exception:  # the name is private, so any release may remove or change it
+        return None
 
 
-def cpu_device() -> Any:
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
-    return client.devices()[0]
+@functools.cache
+def _compiler_options() -> dict[str, Any]:
+    """Those of `_CPU_OPTIONS` that this XLA knows. It refuses the others, and promises none."""
+
+    def known(options: dict[str, Any]) -> bool:
+        try:
+            jax.jit(lambda x: x, compiler_options=options).lower(put(np.float32(0))).compile()
+        except Exception:  # the type of the refusal is not public either
+            return False
+        return True
+
+    if device().platform != "cpu":
+        return {}
+    if known(_CPU_OPTIONS):
+        return _CPU_OPTIONS
+    return {name: value for name, value in _CPU_OPTIONS.items() if known({name: value})}
 
 
-def put(tree: T, on: Any = None) -> T:
+def put[T](tree: T, on: Any = None) -> T:
     """Copy arrays to our device. A compiled function runs there if one of its arguments came from here."""
     return jax.device_put(jax.tree.map(np.array, tree), on or device())
 
 
-def fetch(tree: T) -> T:
+def fetch[T](tree: T) -> T:
     """Copy arrays to NumPy. A mere view would stop their buffers from being updated in place."""
     return jax.tree.map(np.array, tree)
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit`, with the compiler options that suit small networks."""
-    compiler_options = _CPU_OPTIONS if device().platform == "cpu" else None
-    return jax.jit(function, compiler_options=compiler_options, **options)
+    return jax.jit(function, compiler_options=_compiler_options(), **options)
 
 
-def placed(shapes: T, on: Any = None) -> T:
+def placed[T](shapes: T, on: Any = None) -> T:
     """Stand-ins for arrays that `put` will have copied, to give to `start_compiling`."""
     sharding = put(np.zeros(()), on).sharding  # type: ignore[attr-defined]
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)

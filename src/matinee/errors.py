@@ -1,9 +1,7 @@
 """The errors that Matinee raises itself. Each message is one sentence that names a cause."""
 
 import difflib
-import importlib
 from collections.abc import Iterable
-from types import ModuleType
 from typing import Any
 
 
@@ -30,24 +28,6 @@ class TrainingError(MatineeError, RuntimeError):
 class MissingExtraError(MatineeError, ImportError):
     """An optional dependency is not installed."""
 
-    def __init__(self, purpose: str, extra: str) -> None:
-        super().__init__(purpose, extra)
-        self.purpose, self.extra = purpose, extra
-
-    def __str__(self) -> str:
-        return (
-            f"{self.purpose} needs the '{self.extra}' extra: "
-            f"run pip install '.[{self.extra}]' in your clone of Matinee."
-        )
-
-
-def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(purpose, extra) from error
-
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest right one."""
@@ -64,6 +44,6 @@ def whole_number(name: str, value: Any, least: int, most: int = 2**31 - 1) -> in
     try:
         if not isinstance(value, bool | str) and least <= (number := int(value)) == value <= most:
             return number
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise InputError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}.")

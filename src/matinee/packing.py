@@ -7,7 +7,7 @@ For small networks that is most of the time, so weights, state and records all t
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,10 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-T = TypeVar("T")
-
 # Given a leaf, the dtype of the buffer that it shares with others, or None to leave it on its own.
-Carrier = Callable[[Any], Any]
+type Carrier = Callable[[Any], Any]
 
 
 def as_columns(leaf: Any) -> Any:
@@ -42,14 +40,14 @@ class _Slot(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout(Generic[T]):
+class Layout[T]:
     """Which leaf of a pytree lies where in which buffer. Leaves may have any leading batch axes."""
 
     treedef: Any
     buffers: tuple[tuple[np.dtype | None, tuple[_Slot, ...]], ...]
 
     @staticmethod
-    def of(example: T, carrier: Carrier) -> "Layout[T]":
+    def of[Tree](example: Tree, carrier: Carrier) -> Layout[Tree]:
         leaves, treedef = jax.tree.flatten(example)
         shared: dict[np.dtype, list[_Slot]] = {}
         alone = []
@@ -110,14 +108,14 @@ class Layout(Generic[T]):
         return jax.tree.unflatten(self.treedef, leaves)
 
 
-class Packed(eqx.Module, Generic[T]):
+class Packed[T](eqx.Module):
     """A network whose small weights lie in one vector. Gradients and optimisers take it as any pytree."""
 
     buffers: list[Array]
     layout: Layout[T] = eqx.field(static=True)
 
     @staticmethod
-    def of(network: T) -> "Packed[T]":
+    def of[Network](network: Network) -> Packed[Network]:
         layout = Layout.of(network, _as_weights)
         return Packed(layout.pack(network), layout)
 

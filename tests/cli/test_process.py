@@ -6,9 +6,9 @@ import random
 import subprocess
 import sys
 import time
-import zlib
 
 import pytest
+from jax._src.compilation_cache import compress_executable
 
 import matinee
 from matinee.cli.cache import tidy
@@ -46,9 +46,8 @@ def test_json_is_all_of_stdout_and_a_damaged_cache_is_repaired(tmp_path):
     assert entry.read_bytes() != damaged
 
 
-def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
-    monkeypatch.setattr("jax._src.compilation_cache.decompress_executable", zlib.decompress)
-    entry = zlib.compress(b"code")
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
+    entry = compress_executable(b"code")
     for used in (3, 1, 4, 2):
         (tmp_path / f"{used}-cache").write_bytes(entry)
         os.utime(tmp_path / f"{used}-cache", (used, used))

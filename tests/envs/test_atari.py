@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from matinee import SAC, Agent, Environment
+from tests.extras import require
 
-pytest.importorskip("ale_py")
+require("atari")
 
 
 def play(env, seed, actions):

@@ -8,6 +8,7 @@ from matinee.envs.rows import REWARD, TERMINATED, TRUNCATED, VALID, Rows, T
 from matinee.envs.source import Source
 from matinee.errors import EnvError, InputError
 from tests.envs.samples import TINY_PPO, Walk, strict
+from tests.extras import require
 
 
 class Diary(gym.Wrapper):
@@ -109,7 +110,9 @@ def test_envpool():
 
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 def test_ales_vector_env(mode, monkeypatch):
-    ale_py = pytest.importorskip("ale_py")
+    require("atari")
+    import ale_py
+
     monkeypatch.setattr(ale_py.AtariVectorEnv, "metadata", {})  # else it writes into that of every VectorEnv
     vector = ale_py.AtariVectorEnv(
         "pong", 2, autoreset_mode=mode, max_num_frames_per_episode=80, num_threads=1

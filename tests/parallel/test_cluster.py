@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.extras import require
+
 pytestmark = pytest.mark.slow
 
 # A network with nothing but loopback, and processes that all end when the first one does.
@@ -20,6 +22,7 @@ SEALED += ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
 
 @pytest.fixture(scope="module")
 def found():
+    require("ray")
     if not shutil.which("unshare") or subprocess.run([*SEALED, "true"], capture_output=True).returncode:
         pytest.skip("Ray is started only inside a network namespace, and none can be made here.")
     with tempfile.TemporaryDirectory() as home:  # a short path, as Ray puts sockets in it

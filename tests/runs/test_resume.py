@@ -15,6 +15,7 @@ from matinee import A3C, IMPALA, REINFORCE, Agent, Environment
 from matinee.errors import FileError, TrainingError
 from matinee.runs import replay_files
 from tests.drift import SMALL_PPO, SMALL_SAC, Drift, rows_of, same_weights
+from tests.extras import require_for
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
@@ -83,6 +84,7 @@ def test_a_compiled_run_resumes_bit_for_bit(algorithm, env, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "Taxi", "LunarLander-v3", "HalfCheetah-v5"])
 def test_gymnasiums_environments_resume_bit_for_bit_with_another_number_of_workers(env, tmp_path):
+    require_for(env)
     whole = Agent(SMALL_PPO, env).learn(3000)
     Agent(SMALL_PPO, env, out=tmp_path).learn(3000, stop_at(1000), eval_every=0).close()
     with matinee.resume(tmp_path, workers=2) as resumed:

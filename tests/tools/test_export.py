@@ -14,6 +14,9 @@ from matinee import DDPG, PPO, SAC, Agent, Environment, cli
 from matinee.errors import InputError
 from matinee.tools.export import WrappersLeftOut, export, import_runtime
 from matinee.tools.to_onnx.rules import RULES
+from tests.extras import require
+
+require("onnx")
 
 VECTOR = Box(100, 101, (3,), np.float64)  # far from 0, so that a missing normaliser shows
 TORQUE = Box(np.float32([-3, 10]), np.float32([5, 20]))

@@ -10,6 +10,9 @@ import pytest
 from matinee.errors import InputError
 from matinee.tools.export import import_runtime
 from matinee.tools.to_onnx.translate import translate
+from tests.extras import require
+
+require("onnx")
 
 ROW = jax.ShapeDtypeStruct((4, 6, 6), np.float32)
 

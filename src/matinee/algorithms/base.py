@@ -4,7 +4,7 @@ import abc
 import copy
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 import jax.numpy as jnp
 import optax
@@ -19,8 +19,6 @@ from matinee.networks.distributions import Distribution
 from matinee.networks.encoders import Architecture
 from matinee.spaces import Spaces
 from matinee.transition import Action, Carry, Mask, Metrics, Obs, Transition
-
-Weights = TypeVar("Weights")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -151,7 +149,7 @@ class Algorithm(abc.ABC):
     def init_optimizer(self, weights: Any) -> optax.OptState:
         return self._direction().init(weights)
 
-    def step(
+    def step[Weights](
         self, grads: Weights, optimizer: optax.OptState, rate: Any = None
     ) -> tuple[Weights, optax.OptState]:
         """What to add to the weights to go down `grads`, and the optimiser's next state."""
@@ -162,7 +160,7 @@ class Algorithm(abc.ABC):
         direction, optimizer = self._direction().update(optax.tree.scale(scale, grads), optimizer)
         return optax.tree.scale(-rate, direction), optimizer
 
-    def descend(
+    def descend[Weights](
         self, weights: Weights, grads: Weights, optimizer: optax.OptState, rate: Any = None
     ) -> tuple[Weights, optax.OptState]:
         """The weights after one `step`, and the optimiser's next state."""

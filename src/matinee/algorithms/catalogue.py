@@ -28,14 +28,14 @@ ALGORITHMS = {
 }
 
 
-def algorithm_class(name: str) -> "type[Algorithm]":
+def algorithm_class(name: str) -> type[Algorithm]:
     if name not in ALGORITHMS:
         raise unknown("algorithm", name, ALGORITHMS)
     entry = ALGORITHMS[name]
     return getattr(importlib.import_module(f"matinee.algorithms.{entry.module}"), entry.name)
 
 
-def algorithm_name(algorithm: "Algorithm") -> str:
+def algorithm_name(algorithm: Algorithm) -> str:
     """The name in `ALGORITHMS`. A user's own class, even a subclass of ours, gets `custom:` and its name."""
     kind = type(algorithm)
     for name, entry in ALGORITHMS.items():

@@ -1,15 +1,12 @@
 """Dealing a rollout into minibatches without a sort, which `jax.random.permutation` would run."""
 
 import math
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from matinee.transition import Transition
-
-T = TypeVar("T")
 
 
 def minibatches(
@@ -32,7 +29,7 @@ def minibatches(
     return jnp.where((env < envs) & (step < time), step * envs + env, -1)
 
 
-def take(rollout: Transition, beside: T, steps: Int[Array, "length sequence"]) -> tuple[Transition, T]:
+def take[T](rollout: Transition, beside: T, steps: Int[Array, "length sequence"]) -> tuple[Transition, T]:
     """One minibatch of a rollout, and of any other arrays over its steps."""
 
     def rows(x: Array) -> Array:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,6 @@ from matinee.networks.off_policy import Critics
 from matinee.packing import Packed
 from matinee.spaces import Spaces
 from matinee.transition import Metrics, Transition, mean
-
-State = TypeVar("State")
 
 # What the papers of SAC, DDPG and TD3 have in common.
 AS_PUBLISHED: dict[str, Any] = {
@@ -90,11 +88,11 @@ class OffPolicy(Algorithm):
         """The updates in a round that has collected so many steps."""
         return collected if self.gradient_steps == -1 else self.gradient_steps
 
-    def follow(self, target: State, learned: State) -> State:
+    def follow[State](self, target: State, learned: State) -> State:
         """A target network, moved by `tau` towards the learned one."""
         return jax.tree.map(lambda old, new: old + self.tau * (new - old), target, learned)
 
-    def if_actors_turn(
+    def if_actors_turn[State](
         self,
         updates: Array,
         learn: Callable[[State], tuple[State, Metrics]],

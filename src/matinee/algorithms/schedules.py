@@ -33,7 +33,7 @@ class Linear:
         return f"linear:{self.start!r}:{self.end!r}:{self.steps}"
 
     @staticmethod
-    def parse(text: str) -> "Linear":
+    def parse(text: str) -> Linear:
         try:
             start, end, steps = text.removeprefix("linear:").split(":")
             fields: list[Any] = [float(start), float(end), float(steps)]

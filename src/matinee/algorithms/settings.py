@@ -110,7 +110,7 @@ def _conform(value: Any, hint: Any) -> Any:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if isinstance(value, np.generic):
         value = value.item()
-    if origin in (typing.Union, types.UnionType):
+    if origin is typing.Union:
         for option in args:
             try:
                 return _conform(value, option)
@@ -128,7 +128,7 @@ def _conform(value: Any, hint: Any) -> Any:
         if isinstance(value, list | tuple):
             kinds = [args[0]] * len(value) if args[-1] is ... else args
             if len(kinds) == len(value):
-                return tuple(map(_conform, value, kinds))
+                return tuple(map(_conform, value, kinds, strict=True))
     elif origin is collections.abc.Callable:
         if callable(value):
             return value
@@ -150,13 +150,13 @@ def _conform(value: Any, hint: Any) -> Any:
 def _words(hint: Any) -> list[str]:
     if typing.get_origin(hint) is Literal:
         return list(map(str, typing.get_args(hint)))
-    union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    union = typing.get_origin(hint) is typing.Union
     return [word for option in typing.get_args(hint) if union for word in _words(option)]
 
 
 def _describe(hint: Any) -> str:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
+    if origin is typing.Union:
         return ", or ".join(map(_describe, args))
     if origin is Annotated:
         return " ".join([_describe(args[0]), *(str(limit) for limit in args if isinstance(limit, Range))])

@@ -18,7 +18,7 @@ def use_cache() -> None:
     try:
         folder = Path(own or _user_cache() / "matinee").expanduser().absolute() / "compiled"
         folder.mkdir(0o700, parents=True, exist_ok=True)  # whoever can write here can run code as this user
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return  # the only loss is time
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
@@ -34,19 +34,25 @@ def tidy(folder: Path, most_bytes: int = MOST_BYTES) -> None:
     entries = {path: path.stat() for path in folder.glob("*-cache")}
     for path, stat in sorted(entries.items(), key=lambda entry: -entry[1].st_atime):
         most_bytes -= stat.st_size
-        if most_bytes < 0 or (stat.st_mtime >= checked and not _is_whole(path.read_bytes())):
+        if most_bytes < 0 or (stat.st_mtime >= checked and _is_damaged(path.read_bytes())):
             path.unlink(missing_ok=True)
     stamp.touch()
     os.utime(stamp, (began, began - 2))  # some file systems round times
 
 
-def _is_whole(entry: bytes) -> bool:
+def _is_damaged(entry: bytes) -> bool:
+    """False where this JAX gives no way to tell: the functions are private, so they may go or change."""
     try:
-        from jax._src.compilation_cache import decompress_executable
+        from jax._src.compilation_cache import compress_executable, decompress_executable
 
-        return bool(decompress_executable(entry))
-    except Exception:  # each of JAX's compressors has errors of its own
+        if decompress_executable(compress_executable(b"code")) != b"code":
+            return False
+    except Exception:
         return False
+    try:
+        return not decompress_executable(entry)
+    except Exception:  # each of JAX's compressors has errors of its own
+        return True
 
 
 def _user_cache() -> Path:

@@ -7,7 +7,6 @@ import functools
 import inspect
 import itertools
 import sys
-import types
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
@@ -132,7 +131,7 @@ def _options(hint: Any) -> list[Any]:
     origin, args = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         return _options(args[0])
-    if origin in (typing.Union, types.UnionType):
+    if origin is typing.Union:
         options = [option for arg in args for option in _options(arg)]
         return [] if options == [type(None)] else options
     typable = origin in (Literal, tuple) or (origin is not collections.abc.Callable and hint in _METAVARS)
@@ -192,6 +191,6 @@ def keywords(name: str, pairs: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"{name} takes key=value pairs, such as gravity=9.8, not {pair!r}.")
         try:
             found[key] = ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError):
+        except ValueError, SyntaxError, TypeError:
             found[key] = _WORDS.get(text.lower(), text)
     return found

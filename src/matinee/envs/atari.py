@@ -5,7 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from matinee.errors import import_extra, whole_number
+from matinee.errors import whole_number
+from matinee.extras import import_extra
 
 FRAMES = 4
 _SIDE = 84

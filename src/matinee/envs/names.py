@@ -42,7 +42,7 @@ def find_wrapper(text: str) -> Callable[[Any], Any]:
         call: Any = ast.parse(f"wrapper({rest if bracket else ')'}", mode="eval").body
         args = [ast.literal_eval(arg) for arg in call.args]
         kwargs = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError, AttributeError):
+    except SyntaxError, ValueError, AttributeError:
         raise InputError(
             f"A wrapper's arguments must be plain values, as in Name(n=2), not {text!r}."
         ) from None
@@ -63,7 +63,7 @@ def _find_id(name: str, others: tuple[str, ...] = ()) -> Any:
         namespace, stem, version = parse_env_id(name)
         version = find_highest_version(namespace, stem) if version is None else version
         return gymnasium.registry[get_env_id(namespace, stem, version)]
-    except (gymnasium.error.Error, KeyError):
+    except gymnasium.error.Error, KeyError:
         raise unknown("environment", name, [*gymnasium.registry, *TWINS, *others]) from None
 
 

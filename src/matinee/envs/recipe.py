@@ -15,7 +15,8 @@ from matinee.envs.compiled import CompiledEnv
 from matinee.envs.frames import FrameStack
 from matinee.envs.names import find_env, find_wrapper
 from matinee.envs.twins import TWINS
-from matinee.errors import InputError, MissingExtraError, whole_number
+from matinee.errors import InputError, whole_number
+from matinee.extras import missing_extra
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
@@ -81,7 +82,7 @@ class Environment:
         return recipe | {"frame_stack": self.frame_stack, "by_id": by_id}
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> "Environment | None":
+    def from_json(data: Mapping[str, Any]) -> Environment | None:
         """The environment that a file describes, or None if that would take code which the file names."""
         name = str(data["name"])
         known = (
@@ -106,7 +107,7 @@ class Environment:
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
             for package, extra in _EXTRAS.items():
                 if str(getattr(self._maker, "entry_point", "")).startswith(package):
-                    raise MissingExtraError(self.name, extra) from error
+                    raise missing_extra(self.name, extra) from error
             raise
         except TypeError as error:
             refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
@@ -119,7 +120,7 @@ def _as_saved(value: Any) -> Any:
     """`CODE` unless JSON keeps it. A tuple would come back as a list, which makes another environment."""
     try:
         saved = json.loads(json.dumps(value))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return CODE
     return saved if saved == value else CODE
 

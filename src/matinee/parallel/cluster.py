@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from matinee.errors import InputError, import_extra
+from matinee.errors import InputError
+from matinee.extras import import_extra
 from matinee.parallel.host import BUILD, Host, opened
 from matinee.parallel.worker import GRACE, Worker, WorkerDied, request
 
@@ -78,7 +79,7 @@ class RayWorker(Worker):
         return opened(answer)
 
     @staticmethod
-    def answering(workers: Sequence["RayWorker"], seconds: float) -> list["RayWorker"]:
+    def answering(workers: Sequence[RayWorker], seconds: float) -> list[RayWorker]:
         if ended := [worker for worker in workers if worker.ended]:
             return ended
         due = [worker._answers[0] for worker in workers]

@@ -13,7 +13,7 @@ from matinee.envs.copies import Copies, Episode
 from matinee.envs.rows import Rows
 from matinee.envs.source import make_copies
 from matinee.errors import TrainingError
-from matinee.parallel.cores import cores
+from matinee.machine import cores
 from matinee.parallel.crew import Crew
 from matinee.parallel.memory import SharedMemory
 from matinee.parallel.share import Share

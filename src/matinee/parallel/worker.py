@@ -100,7 +100,7 @@ class LocalWorker(Worker):
         first = request(BUILD, build)
         self._connection, theirs = multiprocessing.Pipe()
         settings = {
-            name.upper(): value for name in _INHERITED if (value := jax.config.values[name]) is not None
+            name.upper(): value for name in _INHERITED if (value := jax.config.values.get(name)) is not None
         }
         with theirs:
             arguments = map(str, (theirs.fileno(), os.getpid(), patience, *sys.path))
@@ -132,7 +132,7 @@ class LocalWorker(Worker):
         try:
             answer = self._connection.recv_bytes()
             self.pending -= 1
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise self._death() from None
         except BaseException:
             self.close(0)
@@ -140,7 +140,7 @@ class LocalWorker(Worker):
         return opened(answer)
 
     @staticmethod
-    def answering(workers: Sequence["LocalWorker"], seconds: float) -> list["LocalWorker"]:
+    def answering(workers: Sequence[LocalWorker], seconds: float) -> list[LocalWorker]:
         if ended := [worker for worker in workers if worker.ended]:
             return ended
         ready = multiprocessing.connection.wait([worker._connection for worker in workers], seconds)

@@ -41,7 +41,7 @@ class SavedAgent(NamedTuple):
         tensor_file.write(path, "agent", VERSION, self.header(), to_named(self.weights))
 
     @staticmethod
-    def read(path: Path, algorithm: Algorithm | None = None) -> "SavedAgent":
+    def read(path: Path, algorithm: Algorithm | None = None) -> SavedAgent:
         """From an agent file, or a run folder's latest."""
         if path.is_dir():
             check_one_run(path)

@@ -49,7 +49,7 @@ def remove_if_unused(path: Path) -> None:
 class Folder:
     """Held until `close`, or the end of the process."""
 
-    _held: ClassVar["weakref.WeakValueDictionary[Path, Folder]"] = weakref.WeakValueDictionary()
+    _held: ClassVar[weakref.WeakValueDictionary[Path, Folder]] = weakref.WeakValueDictionary()
 
     def __init__(self, path: str | os.PathLike[str], *, new: bool) -> None:
         self.shown, self.path = os.fspath(path), Path(path).resolve()

@@ -35,7 +35,7 @@ class History(Mapping[str, np.ndarray]):
         return counts | {"names": list(self)}, np.stack(list(self.values()), axis=1, dtype=float)
 
     @staticmethod
-    def from_data(counts: dict[str, Any], table: np.ndarray) -> "History":
+    def from_data(counts: dict[str, Any], table: np.ndarray) -> History:
         history = History()
         history._names = dict.fromkeys(counts["names"])
         history._rows = [dict(zip(history, row, strict=True)) for row in table.tolist()]

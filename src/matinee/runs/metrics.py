@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from matinee.errors import import_extra
+from matinee.extras import import_extra
 from matinee.runs.tensor_file import write_atomically, writing
 
 NAME = "metrics.csv"

@@ -1,13 +1,11 @@
 """Pytrees as named arrays. Packed networks are named layer by layer, so no file depends on the packing."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from matinee.packing import Packed
-
-T = TypeVar("T")
 
 
 class Mismatch(Exception):
@@ -19,7 +17,7 @@ def to_named(tree: Any) -> dict[str, np.ndarray]:
     return {_name(path): leaf for path, leaf in leaves}
 
 
-def from_named(example: T, named: dict[str, np.ndarray]) -> T:
+def from_named[T](example: T, named: dict[str, np.ndarray]) -> T:
     """A tree like `example`, of which only the shapes and dtypes are read."""
 
     def find(path: Any, like: Any) -> np.ndarray:

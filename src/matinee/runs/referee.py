@@ -49,7 +49,7 @@ class Referee:
     def reached(self, target: float | None) -> bool:
         return target is not None and self.confirmed >= target
 
-    def for_a_new_target(self) -> "Referee":
+    def for_a_new_target(self) -> Referee:
         return dataclasses.replace(self, confirmed=-math.inf)
 
     def is_due(self, steps: int, plan: Plan, history: History, cost: float) -> bool:
@@ -67,7 +67,7 @@ class Referee:
 
     def judge(
         self, evaluate: Callable[..., Evaluation], seed: int, steps: int, plan: Plan, history: History
-    ) -> "Referee":
+    ) -> Referee:
         """Evaluate on episodes that nothing else meets."""
 
         def score(attempt: int) -> Evaluation:

@@ -60,7 +60,7 @@ class RunSettings(settings.Checked):
         write_atomically(path, tomli_w.dumps(_swap(given, None, _NONE)).encode(errors="replace"))
 
     @staticmethod
-    def read(path: Path) -> "RunSettings":
+    def read(path: Path) -> RunSettings:
         """From a settings file, or a run folder."""
         path = path / NAME if path.is_dir() else path
         try:

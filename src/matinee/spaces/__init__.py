@@ -38,7 +38,7 @@ class Spaces:
     def example_mask(self) -> Any:
         return self.masks.options if self.masked else None
 
-    def check_serves(self, other: "Spaces", name: str) -> None:
+    def check_serves(self, other: Spaces, name: str) -> None:
         """Refuse an environment on which an agent for these spaces could not act."""
 
         def form(observations: Observations) -> list[Any]:
@@ -58,7 +58,7 @@ class Spaces:
         return spaces | {"masked": self.masked, "frames": self.frames}
 
     @staticmethod
-    def from_json(data: dict[str, Any]) -> "Spaces":
+    def from_json(data: dict[str, Any]) -> Spaces:
         observation, action = rebuild(data["observation"]), rebuild(data["action"])
         return Spaces(observation, action, bool(data["masked"]), int(data["frames"]))
 

@@ -70,7 +70,7 @@ class Actions:
         """A batch of `to_env`'s results as a sequence of members of the space, in arrays of their own."""
         if not self.parts[0].path:
             return self._column(self.parts[0], pieces[0])
-        columns = map(self._column, self.parts, pieces)
+        columns = map(self._column, self.parts, pieces, strict=True)
         return [self.treedef.unflatten(row) for row in zip(*columns, strict=True)]
 
     def _column(self, part: Part, batch: np.ndarray) -> Any:

@@ -56,7 +56,9 @@ class Observations:
         self.ranges = [self._range(part, dtype) for part, dtype in zip(self.parts, self.dtypes, strict=True)]
 
     def example(self) -> Any:
-        return self.treedef.unflatten(map(np.zeros, (part.shape for part in self.parts), self.dtypes))
+        return self.treedef.unflatten(
+            map(np.zeros, (part.shape for part in self.parts), self.dtypes, strict=True)
+        )
 
     def read(self, obs: Any, batch: tuple[int, ...] = ()) -> list[np.ndarray]:
         """The parts of `obs`, checked for shape and range but not yet cast."""

@@ -49,7 +49,7 @@ class Part(NamedTuple):
         try:
             for key in self.path:
                 whole = whole[key]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise Malformed(f"{self.name} is missing") from None
         return whole
 

@@ -22,7 +22,7 @@ class Choice(NamedTuple):
     workers: int
     reason: str
 
-    def under(self, spaces: Spaces, settings: dict[str, Any], workers: int | None) -> "Choice":
+    def under(self, spaces: Spaces, settings: dict[str, Any], workers: int | None) -> Choice:
         """This choice with the user's `settings` and `workers` on top, and a copy for every worker."""
         settings = self.settings | settings
         copies = algorithm_class(self.algorithm).from_settings(settings).fitted_to(spaces).n_envs

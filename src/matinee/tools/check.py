@@ -104,7 +104,7 @@ def _of_observations(walk: Walk) -> Iterator[str]:
                 low, high = part.space.low.astype(np.float32), part.space.high.astype(np.float32)
             if (strays := np.concatenate([lowest[lowest < low], highest[highest > high]])).size:
                 yield f"{part.name} held {strays[0]:.6g}, which is outside its space: widen the bounds."
-    if all(map(np.array_equal, walk.lowest, walk.highest)):
+    if all(map(np.array_equal, walk.lowest, walk.highest, strict=True)):
         yield "The observation never changed, so the policy can only learn one fixed choice."
 
 

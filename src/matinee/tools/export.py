@@ -4,22 +4,21 @@ import json
 import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from matinee.errors import InputError, import_extra
+from matinee.agent import Agent
+from matinee.errors import InputError
+from matinee.extras import import_extra
 from matinee.networks.on_policy import ActorCriticNetwork
 from matinee.packing import Packed
 from matinee.runs.tensor_file import write_atomically
 from matinee.spaces.parts import Part
 from matinee.tools.to_onnx.translate import translate
 from matinee.training.inference import Inference, Inputs, policy_step
-
-if TYPE_CHECKING:
-    from matinee.agent import Agent
 
 # These pass observations and actions on as they are, so a policy can do without them.
 _NEUTRAL_WRAPPERS = {
@@ -38,7 +37,7 @@ class WrappersLeftOut(UserWarning):
     """The exported policy expects observations that have been through wrappers which it does not hold."""
 
 
-def export(agent: "Agent", path: str | os.PathLike[str]) -> None:
+def export(agent: Agent, path: str | os.PathLike[str]) -> None:
     """Write the deterministic policy, from raw observations to actions in the environment's units."""
     if Path(path).suffix == ".safetensors":
         raise InputError("A name in .safetensors is an agent's file, which this would replace: use .onnx.")

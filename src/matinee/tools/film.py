@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from matinee.errors import FileError, InputError, import_extra
+from matinee.errors import FileError, InputError
+from matinee.extras import import_extra
 
 _ENCODINGS = {
     # Players want H.264 in yuv420p, which needs an even width and height.

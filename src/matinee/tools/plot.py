@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from matinee.errors import InputError, import_extra, unknown, whole_number
+from matinee.errors import InputError, unknown, whole_number
+from matinee.extras import import_extra
 from matinee.runs.tensor_file import write_atomically
 from matinee.tools.curves import Curve, curves, read_run
 from matinee.tools.statistics import interquartile_mean

@@ -8,21 +8,20 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
 
+from matinee.agent import Agent
 from matinee.envs.atari import Atari
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.recipe import Environment
 from matinee.envs.twins import TWINS
-from matinee.errors import InputError, MissingExtraError, whole_number
+from matinee.errors import InputError, whole_number
+from matinee.extras import missing_extra
 from matinee.tools.film import Film
 from matinee.training.evaluation import Evaluation
-
-if TYPE_CHECKING:
-    from matinee.agent import Agent
 
 MAX_STEPS = 10_000
 FPS = 30
@@ -34,7 +33,7 @@ _FASTEST_GIF = 50  # frames a second. Browsers play faster ones slowly
 
 
 def record(
-    agent: "Agent",
+    agent: Agent,
     path: str | os.PathLike[str],
     env: Any = None,
     *,
@@ -86,7 +85,7 @@ class _Camera(gymnasium.Wrapper):
         return outcome
 
 
-def _own_env(agent: "Agent") -> Any:
+def _own_env(agent: Agent) -> Any:
     source = agent.trainee.evaluation_source()
     return source.recipe or source.compiled or source.sample
 
@@ -136,7 +135,7 @@ def _frame(env: gymnasium.Env) -> np.ndarray:
             _check_opengl(env)
             frame: Any = np.asarray(env.render())
     except gymnasium.error.DependencyNotInstalled as error:
-        raise MissingExtraError("Recording", "video") from error
+        raise missing_extra("Recording", "video") from error
     if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] not in (3, 4):
         raise InputError(
             f"render must return RGB bytes, (height, width, 3), not {frame.dtype} of shape {frame.shape}."

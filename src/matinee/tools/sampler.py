@@ -6,7 +6,7 @@ one would.
 
 from typing import Any
 
-from matinee.errors import import_extra
+from matinee.extras import import_extra
 from matinee.tools.ranges import Ranges
 from matinee.tools.study import Attempt, Score
 from matinee.tools.trials import STAGES

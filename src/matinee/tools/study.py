@@ -44,7 +44,7 @@ class Score:
     reached_target: list[bool]
 
     @staticmethod
-    def of(attempts: list[Attempt]) -> "Score":
+    def of(attempts: list[Attempt]) -> Score:
         returns = [np.nan if one.state == "failed" else one.scores[-1] for one in attempts]
         return Score(returns, [one.steps for one in attempts], [one.reached_target for one in attempts])
 

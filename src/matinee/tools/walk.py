@@ -31,7 +31,7 @@ class Walk:
         self.seconds: list[float] = []
         self.episodes: list[Episode] = []
 
-    def go(self, steps: int, deadline: float) -> "Walk":
+    def go(self, steps: int, deadline: float) -> Walk:
         rows = self.rows
         for _ in range(steps):
             actions, started = self._random_actions(), time.perf_counter()

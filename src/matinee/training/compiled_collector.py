@@ -69,7 +69,10 @@ def collect(program: Program, env: CompiledEnv, acting: Acting, envs: Envs) -> t
     def step_one(state: Any, parts: list[Array], *place: Array) -> tuple[Any, Array, Array]:
         dtypes = (jax.dtypes.canonicalize_dtype(part.space.dtype) for part in actions.parts)
         return next_state(
-            env, state, actions.treedef.unflatten(map(jnp.asarray, parts, dtypes)), compiler.as_key(*place)
+            env,
+            state,
+            actions.treedef.unflatten(map(jnp.asarray, parts, dtypes, strict=True)),
+            compiler.as_key(*place),
         )
 
     def step(envs: Envs, index: Array) -> tuple[Envs, Transition]:

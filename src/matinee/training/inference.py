@@ -93,7 +93,7 @@ def _layout(program: Program) -> Layout[tuple[Any, Normalizer]]:
 
 def _prepare(program: Program, normalizer: Normalizer, inputs: Inputs) -> tuple[Carry, Obs, Mask]:
     observations = program.spaces.observations
-    obs = observations.treedef.unflatten(map(jnp.asarray, inputs.parts, observations.dtypes))
+    obs = observations.treedef.unflatten(map(jnp.asarray, inputs.parts, observations.dtypes, strict=True))
     if (carry := inputs.carry) is None:
         carry = jnp.zeros((inputs.parts[0].shape[0], program.carry_size), jnp.float32)
     return carry, normalizer.standardize(obs), None if inputs.mask is None else inputs.mask.astype(bool)

@@ -236,7 +236,7 @@ class GymnasiumJournal(Journal):
                     return f"{differs} ({error!r})"
                 rows.roll(1)
         now = [rows.outcome[0, :, T], rows.outcome[0, :, EPISODE], *(part[0] for part in rows.obs)]
-        return None if all(map(np.array_equal, now, [ages, episodes, *place.obs])) else differs
+        return None if all(map(np.array_equal, now, [ages, episodes, *place.obs], strict=True)) else differs
 
 
 def journal_of(trainer: Trainer) -> Journal:

@@ -4,17 +4,17 @@ import math
 from typing import Any
 
 import jax
-import psutil
 
 from matinee.algorithms.off_policy import OffPolicy
 from matinee.errors import EnvError, InputError, TrainingError
+from matinee.machine import free_memory
 from matinee.training.program import Program
 
 MOST_STEPS = 2_000_000_000  # compiled code counts in 32 bits
 
 
 def check_memory(size: float, what: str, setting: str) -> None:
-    if size > (free := psutil.virtual_memory().available):
+    if size > (free := free_memory()):
         raise InputError(
             f"{what} would need {size / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free: lower {setting}."
         )

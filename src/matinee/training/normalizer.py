@@ -17,7 +17,7 @@ class Moments(NamedTuple):
     mean: Array
     variance: Array
 
-    def merge(self, x: Array, valid: Bool[Array, "time env"], share: Array) -> "Moments":
+    def merge(self, x: Array, valid: Bool[Array, "time env"], share: Array) -> Moments:
         """With a batch that is `share` of all that has been seen (Chan et al. 1979)."""
         weights = jnp.expand_dims(valid / jnp.maximum(valid.sum(), 1), range(2, x.ndim))
         offsets = x - self.mean[None, None]
@@ -40,7 +40,7 @@ class Normalizer(NamedTuple):
     return_square: Float[Array, ""] | None  # the mean square of the discounted return so far
 
     @staticmethod
-    def start(algorithm: Algorithm, spaces: Spaces) -> "Normalizer":
+    def start(algorithm: Algorithm, spaces: Spaces) -> Normalizer:
         obs = [
             Moments(jnp.zeros_like(x), jnp.ones_like(x))
             if algorithm.normalize_observations and x.dtype.kind == "f"
@@ -51,7 +51,7 @@ class Normalizer(NamedTuple):
 
     def observe(
         self, obs: Obs, discounted_return: Float[Array, "time env"], valid: Bool[Array, "time env"]
-    ) -> "Normalizer":
+    ) -> Normalizer:
         count = self.count + valid.sum()
         share = valid.sum() / jnp.maximum(count, 1)
         moments = [

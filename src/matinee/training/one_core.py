@@ -30,7 +30,7 @@ class OneCore:
         os.sched_setaffinity(0, os.sched_getaffinity(0))  # a sandbox may forbid it
         before = set(_THREADS.iterdir())
         with _environment_variable("PJRT_NPROC", "1"):  # read when a client is made
-            self.device = compiler.cpu_device()
+            self.device = compiler.synchronous_cpu()
         self._newcomers, self._core = set(_THREADS.iterdir()) - before, -1
 
     def keeping(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,7 +78,7 @@ def one_core_for(program: Program) -> OneCore | None:
 def _shared() -> OneCore | None:
     if compiler.device().platform == "cpu" and hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError, AttributeError):
-            return OneCore()
+            return one_core if (one_core := OneCore()).device else None
     return None
 
 

@@ -75,7 +75,7 @@ class Program:
 
     @staticmethod
     @functools.lru_cache(maxsize=16)
-    def of(algorithm: Algorithm, spaces: Spaces) -> "Program":
+    def of(algorithm: Algorithm, spaces: Spaces) -> Program:
         return Program(algorithm, spaces)
 
     def compiled(self, function: Callable[..., Any], *fixed: Any, **options: Any) -> Any:

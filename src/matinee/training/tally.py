@@ -25,10 +25,10 @@ class Running(NamedTuple):
     discounted: Float[Array, "*time env"]  # of the rewards that are learned from; the latest counts most
 
     @staticmethod
-    def start(copies: int) -> "Running":
+    def start(copies: int) -> Running:
         return Running(*np.zeros((2, copies), np.float32))
 
-    def follow(self, rollout: Transition, true_reward: Array, gamma: float) -> tuple["Running", "Running"]:
+    def follow(self, rollout: Transition, true_reward: Array, gamma: float) -> tuple[Running, Running]:
         """The returns at the end of a rollout, and at each of its steps."""
 
         def add(so_far: Running, step: tuple[Array, Array, Array]) -> tuple[Running, Running]:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from matinee.errors import InputError, import_extra
+from matinee.errors import InputError
+from matinee.extras import import_extra
 
 (BATCH,) = jax.export.symbolic_shape("batch")
 
