@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import re
 import sys
 import typing
 from collections.abc import Mapping, Sequence
@@ -14,9 +15,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 import tyro
 
 from matinee.algorithms import settings
+from matinee.algorithms.base import Algorithm
 from matinee.algorithms.schedules import Linear
 from matinee.algorithms.settings import SWITCH
-from matinee.errors import InputError, unknown
+from matinee.cli.unknown_flags import unknown_flag
+from matinee.errors import InputError
 
 POSITIONAL = "positional"  # in `Annotated`
 
@@ -50,13 +53,15 @@ def parse(
         whole,
         prog=prog,
         description=description,
-        args=_with_switches_set(args, named),
+        args=_with_switches_set(_with_lists_joined(args, named), named),
         return_unknown_args=True,
         config=(tyro.conf.OmitArgPrefixes,),
     )
     for word in left:
-        if word.startswith("--"):
-            raise unknown("flag", word.partition("=")[0], named)
+        if _is_flag(word):
+            bare = {name: POSITIONAL in _marks(hint) for name, hint in named.items()}
+            trains = any(issubclass(kind, Algorithm) for kind in groups.values())
+            raise unknown_flag(word.partition("=")[0], bare, prog.split()[-1] if trains else None)
     if left:
         raise InputError(f"{prog} has no use for {left[0]!r}: see {prog} --help.")
     return [
@@ -71,6 +76,35 @@ def parse(
 
 def flag(setting: str) -> str:
     return f"--{setting.replace('_', '-')}"
+
+
+def _is_flag(word: str) -> bool:
+    return bool(re.fullmatch(r"--?[a-zA-Z][\w.-]*(=.*)?", word, re.DOTALL))
+
+
+def _with_lists_joined(args: Sequence[str], hints: Mapping[str, Any]) -> list[str]:
+    """`--labels a --labels b` becomes `--labels a b`, or tyro would keep only the last."""
+    parts: list[list[str]] = [[]]
+    lists: dict[str, list[str]] = {}
+    current = parts[0]
+    for word in args:
+        spelled, equals, value = word.partition("=")
+        name = spelled.replace("_", "-")
+        if not _is_flag(word):
+            current.append(word)
+        elif name in lists:
+            if str not in _options(_entry(hints[name])):
+                raise InputError(
+                    f"{name} is given twice, which could mean more layers or other ones: give it once, with "
+                    f"all the layers after it, as in {name} {_metavar(hints[name]).strip('[].')}..."
+                )
+            current = lists[name]
+            current += [value] if equals else []
+        else:
+            parts.append(current := [word])
+            if name in hints and _entry(hints[name]):
+                lists[name] = current
+    return [word for part in parts for word in part]
 
 
 def _with_switches_set(args: Sequence[str], hints: Mapping[str, Any]) -> list[str]:
