@@ -92,6 +92,14 @@ def test_it_draws_on_the_users_axes():
     assert (len(left.lines), len(right.lines)) == (0, 1)
 
 
+def test_a_spreadsheets_copy_is_drawn_with_the_users_own_columns(tmp_path):
+    (tmp_path / "metrics.csv").write_text(
+        "My run\n\nNote;Steps;Seconds;Episodes;Episode return;Mine\ngood;2.000;;1;3,5;8\n;1.000;0,5;1;1,5;9"
+    )
+    assert lines(plot(tmp_path)) == [[[1000, 2000], [1.5, 3.5]]]
+    assert lines(plot(tmp_path, metric="mine", x="seconds")) == [[[0.5], [9]]]
+
+
 def test_a_row_that_is_being_written_is_left_out(tmp_path):
     with (folder(tmp_path, reports([1])) / "metrics.csv").open("a") as file:
         file.write("2000,1.0,1,4")

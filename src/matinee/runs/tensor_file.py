@@ -5,7 +5,8 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from matinee.errors import FileError
 from matinee.training.limits import check_memory
 
 Arrays = dict[str, np.ndarray]
+
+_RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 
 @contextlib.contextmanager
@@ -38,9 +41,25 @@ def write_atomically(path: Path, data: bytes) -> None:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _retry_while_held(lambda: partial.replace(path))
         finally:
-            partial.unlink(missing_ok=True)
+            remove(partial)
+
+
+def remove(path: Path) -> None:
+    """Delete a file that is no longer needed. One that another program keeps open is left where it is."""
+    with contextlib.suppress(PermissionError):
+        _retry_while_held(lambda: path.unlink(missing_ok=True))
+
+
+def _retry_while_held(action: Callable[[], object]) -> None:
+    """Windows cannot replace or delete an open file, and virus scanners open each new one for a moment."""
+    for seconds in _RETRY_SECONDS:
+        with contextlib.suppress(PermissionError):
+            action()
+            return
+        time.sleep(seconds)
+    action()
 
 
 def write(path: Path, kind: str, version: int, header: dict[str, Any], arrays: Arrays) -> None:

@@ -1,7 +1,5 @@
 """The learning curves of runs, from their folders or agents."""
 
-import csv
-import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +9,8 @@ import numpy as np
 
 from matinee.errors import FileError, InputError, unknown
 from matinee.runs.metrics import NAME as _TABLE
+from matinee.runs.metrics import read
+from matinee.runs.table import ALWAYS
 
 Metrics = Mapping[str, np.ndarray]
 
@@ -61,7 +61,12 @@ def _averaged(metrics: Metrics, metric: str, x_name: str, points: int) -> Curve:
     x, y = metrics[x_name], metrics[metric]
     # These are means over the episodes that ended since the last report, of which there may be few or many.
     weights = metrics["episodes"] if metric in ("episode_return", "episode_length") else np.ones(len(y))
-    x, y, weights = (column[np.isfinite(y)] for column in (x, y, weights))
+    known = np.isfinite(x) & np.isfinite(y) & np.isfinite(weights)
+    if not known.any():
+        raise InputError(
+            f"No row with {metric!r} has its {x_name} and episodes, so there is nothing to draw."
+        )
+    x, y, weights = x[known], y[known], weights[known]
     stretch = np.searchsorted(np.linspace(x.min(), x.max(), points + 1)[1:-1], x)
     total, x_sum, y_sum = (np.bincount(stretch, column) for column in (weights, weights * x, weights * y))
     filled = total > 0
@@ -77,13 +82,7 @@ def _tables(folder: Path) -> list[Path]:
 
 
 def _read_table(path: Path) -> Metrics:
-    try:
-        with path.open(newline="", encoding="utf-8-sig") as file:
-            names, *rows = csv.reader(line for line in file if line.endswith("\n"))  # a run may be mid-row
-        table = np.array([[float(cell or math.nan) for cell in row] for row in rows if row])
-        columns = dict(zip(names, table.reshape(len(table), len(names)).T, strict=True))
-    except (OSError, ValueError, csv.Error) as error:
-        raise FileError(f"Cannot read {str(path)!r} as a table of metrics: {error}.") from error
-    if missing := {"steps", "seconds", "episodes"} - columns.keys():
-        raise FileError(f"{str(path)!r} is not a Matinee run's table: it has no column {min(missing)!r}.")
-    return columns
+    table = read(path)
+    if missing := [name for name in ALWAYS if name not in table]:
+        raise FileError(f"{str(path)!r} is not a Matinee run's table: it has no column {missing[0]!r}.")
+    return table
