@@ -175,9 +175,8 @@ class Run:
             folder.learning = True
             stack.callback(setattr, folder, "learning", False)
             if self._csv is None:
-                self._csv = metrics.MetricsFile(
-                    folder.path / metrics.NAME, self.history, self.history.reports
-                )
+                self._csv = metrics.MetricsFile(folder.path / metrics.NAME, self.history, self.reported)
+                self._csv.fill_in(self.history)
             logs: list[Any] = [self._csv]
             if self.plan.tensorboard:
                 board = metrics.Board(folder.path / "tensorboard", self.reported)
