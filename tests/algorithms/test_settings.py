@@ -139,7 +139,8 @@ PAPERS = {
     SAC: REPLAY
     | {"learning_rate": 3e-4, "ent_coef_rate": None, "tau": 0.005, "batch_size": 256, "hidden": (256, 256)}
     | {"ent_coef": "auto", "target_entropy": "auto", "target_entropy_per_action": -1, "policy_delay": 1},
-    PPO: {"n_envs": 1, "n_steps": 2048, "batch_size": 64, "n_epochs": 10, "learning_rate": 3e-4}
+    PPO: {"n_envs": 1, "n_steps": 2048, "batch_size": 64, "n_epochs": 10}
+    | {"learning_rate": Linear(3e-4, 0, 1_000_000)}
     | {"gamma": 0.99, "gae_lambda": 0.95, "clip_range": 0.2, "ent_coef": 0}
     | {"hidden": (64, 64), "activation": "tanh", "optimizer": "adam"},
 }

@@ -19,6 +19,7 @@ from matinee.algorithms.on_policy import (
     unroll,
     values,
 )
+from matinee.algorithms.schedules import Linear
 from matinee.algorithms.settings import Count, Fraction, Positive, Scheduled, ScheduledOrUsual
 from matinee.networks.on_policy import ActorCriticNetwork
 from matinee.packing import Packed
@@ -57,7 +58,7 @@ class PPO(OnPolicy):
             "n_steps": 2048,
             "batch_size": 64,
             "n_epochs": 10,
-            "learning_rate": 3e-4,
+            "learning_rate": Linear(3e-4, 0, 10**6),  # As in its code, learning ends after a million steps.
             "gamma": 0.99,
             "gae_lambda": 0.95,
             "clip_range": 0.2,
