@@ -206,3 +206,12 @@ def test_exploration_noise_has_its_autocorrelation_and_starts_afresh_in_each_epi
     np.testing.assert_allclose(covariance, weights @ weights.T, atol=0.13 / (1 - memory**2))
     assert (x[1:, 0] * x[:-1, -1]).mean() == pytest.approx(0, abs=0.13)
     assert (x[..., 0] * x[..., 1]).mean() == pytest.approx(0, abs=0.13)
+
+
+def test_the_documented_conversion_gives_ornstein_uhlenbeck_noise_of_any_time_step():
+    sigma, theta, dt = 0.2, 0.15, 0.01
+    algorithm = DDPG(**LINEAR, noise="ornstein_uhlenbeck", noise_std=sigma * dt**0.5, noise_theta=theta * dt)
+    policy, x = random_state(algorithm, CONTINUOUS).policy, np.float32([[0.5, -0.3]])
+    _, after, _ = algorithm.act(policy, x, np.int32([0]), None, KEY, False)
+    wiener = dt**0.5 * jax.random.normal(KEY, x.shape)
+    np.testing.assert_allclose(after - x, -theta * x * dt + sigma * wiener, atol=1e-6)  # Euler–Maruyama
