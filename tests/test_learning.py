@@ -1,5 +1,7 @@
 """With default settings, each of five seeds reaches the score. `pytest -m slow -s` prints when."""
 
+import statistics
+
 import pytest
 
 from matinee import A2C, DDPG, PPO, REINFORCE, SAC, TD3, ActorCritic, Agent
@@ -45,3 +47,20 @@ def test_defaults_reach_the_score(task, seed):
                     print(f"\n{task} seed {seed}: {confirmed:.0f} after {agent.steps:,} steps")
                     return
     pytest.fail(f"no confirmed {score} within {most:,} steps")
+
+
+def final_scores(algorithm):
+    scores = []
+    for seed in range(5):
+        with Agent(algorithm, "CartPole-v1", seed=seed) as agent:
+            scores.append(agent.learn(100_000).evaluate(20).mean)
+    print(scores)
+    return scores
+
+
+def test_the_a2c_papers_preset_learns_cartpole_with_its_sixteen_copies():
+    assert min(final_scores(A2C.preset("paper"))) > 200  # A random policy scores 22.
+
+
+def test_the_a2c_papers_preset_mostly_learns_cartpole_with_one_copy_if_it_does_not_clip():
+    assert statistics.median(final_scores(A2C.preset("paper", n_envs=1, max_grad_norm=None))) > 100
