@@ -15,6 +15,7 @@ from matinee.errors import InputError
 from matinee.tools.export import WrappersLeftOut, export, import_runtime
 from matinee.tools.to_onnx.rules import RULES
 from tests.extras import require
+from tests.tools.test_to_onnx import assert_bytes_only_at_the_ends
 
 require("onnx")
 
@@ -49,6 +50,7 @@ def opinionated(algorithm, env):
 def exported(agent, folder):
     export(agent, folder / "policy.onnx")
     onnx.checker.check_model(folder / "policy.onnx", full_check=True)
+    assert_bytes_only_at_the_ends(onnx.load(folder / "policy.onnx"))
     return import_runtime().InferenceSession(folder / "policy.onnx")
 
 
@@ -81,7 +83,20 @@ def own_network(space, key):
     return eqx.nn.Sequential(layers)
 
 
+class OwnEyes(eqx.Module):
+    """Crops and coarsens an image while it is still bytes."""
+
+    linear: eqx.nn.Linear
+
+    def __init__(self, space, key):
+        self.linear = eqx.nn.Linear(2 * 5 * 8, 8, key=key)
+
+    def __call__(self, image):
+        return self.linear((image[:, ::2, 1:] // 16).T.ravel() / 8 - 1)
+
+
 CASES = {
+    "own_network_on_bytes": (PPO(hidden=(8,), network=OwnEyes), PIXELS, Box(0, 255, (2,), np.uint8)),
     "nested": (
         PPO(hidden=(8,)),
         Dict(

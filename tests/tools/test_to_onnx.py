@@ -120,16 +120,78 @@ def sequence_layers(x):
     ]
 
 
+def byte_arithmetic(x):
+    return [
+        x - 200,
+        x * x + 7,
+        -x,
+        x // 3 + x % 5,
+        (x & 15) | (~x ^ 3),
+        x / 255,
+        x.astype(jnp.int8),
+        x.astype(bool),
+        (x > 99).astype(jnp.uint8),
+        (1.5 * x - 20).astype(jnp.uint8),
+        (x.astype(jnp.int32) - 300).astype(jnp.uint8),
+        x.sum(0, dtype=jnp.uint8),
+        x.sum(0).astype(jnp.float32),
+        x.mean(1),
+        jnp.cumsum(x, 1),
+        x[0] @ x[1],
+    ]
+
+
+def byte_rearrangements(x):
+    return [
+        x,
+        *rearrangements(x)[:3],
+        jnp.pad(x, 1, constant_values=7),
+        jnp.concatenate([x[0], jnp.ones((1, 6), jnp.uint8), jnp.arange(6, dtype=jnp.uint8)[None]]),
+        *jnp.split(x, 2),
+        jnp.where(x > 99, x, 3).clip(5, 250).max(1),
+        x.argmax(1),
+        jnp.linspace(0, 1, 256)[x],
+        jax.nn.one_hot(x[0] % 4, 4),
+    ]
+
+
+def assert_bytes_only_at_the_ends(model):
+    """TensorRT's rule: a uint8 input feeds only Casts to float32, and a uint8 output comes from a Cast."""
+    graph, types = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph, onnx.TensorProto
+    inputs, inner, outputs = (
+        {x.name for x in side if x.type.tensor_type.elem_type == types.UINT8}
+        for side in (graph.input, graph.value_info, graph.output)
+    )
+    assert inner <= outputs and all(x.data_type != types.UINT8 for x in graph.initializer)
+    for node in graph.node:
+        assert not outputs.intersection(node.input)
+        if inputs.intersection(node.input):
+            assert (node.op_type, [a.i for a in node.attribute]) == ("Cast", [types.FLOAT])
+        if outputs.intersection(node.output):
+            assert node.op_type == "Cast"
+
+
 @pytest.mark.parametrize(
     "function",
     [activations, arithmetic, reductions, rearrangements, image_layers, vector_layers, sequence_layers],
 )
 def test_model_agrees_with_jax_on_batches_of_any_size(function):
-    x = np.random.default_rng(1).normal(size=(7, *ROW.shape)).astype(np.float32)
+    assert_agrees_with_jax(function, np.random.default_rng(1).normal(size=(7, *ROW.shape)).astype(np.float32))
+
+
+@pytest.mark.parametrize("function", [byte_arithmetic, byte_rearrangements])
+def test_bytes_are_cast_first_and_still_round_and_wrap_as_bytes(function):
+    assert_agrees_with_jax(
+        function, np.random.default_rng(1).integers(256, size=(7, *ROW.shape), dtype=np.uint8)
+    )
+
+
+def assert_agrees_with_jax(function, x):
     with jax.numpy_rank_promotion("allow"):  # Equinox's layers rely on it
         expected = jax.jit(jax.vmap(function))(x)
-        model = translate(function, {"x": ROW}, {f"y{i}": y.dtype for i, y in enumerate(expected)})
+        model = translate(function, {"x": x[0]}, {f"y{i}": y.dtype for i, y in enumerate(expected)})
     onnx.checker.check_model(model, full_check=True)
+    assert_bytes_only_at_the_ends(model)
     session = import_runtime().InferenceSession(model.SerializeToString())
     for size in (1, 7):
         for i, (ours, theirs) in enumerate(zip(session.run(None, {"x": x[:size]}), expected, strict=True)):

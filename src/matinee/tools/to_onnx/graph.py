@@ -35,12 +35,18 @@ class Tensor(NamedTuple):
 Value = Tensor | np.ndarray
 
 
+def held_as(dtype: Any) -> np.dtype:
+    """The type that such values have inside the graph. TensorRT allows bytes only as inputs and outputs."""
+    return np.dtype(np.float32 if dtype == np.uint8 else dtype)
+
+
 class Graph:
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         self._onnx = import_extra("onnx", extra="onnx", purpose="Export")
-        self._inputs = inputs
+        self._declared = inputs
         self._nodes: list[Any] = []
         self._constants: dict[tuple[Any, ...], Any] = {}
+        self.inputs: list[Value] = [self.cast(x, held_as(x.dtype)) for x in inputs]
 
     def op(self, kind: str, *inputs: Value, **attributes: Any) -> Tensor:
         """Add one node, and give its result."""
@@ -80,7 +86,7 @@ class Graph:
             return np.array(numbers, np.int64)
         factors = [n // BATCH if jax.export.is_symbolic_dim(n) else 0 for n in numbers]
         offsets = [n - factor * BATCH for n, factor in zip(numbers, factors, strict=True)]
-        batch = self.op("Shape", self._inputs[0], end=1)
+        batch = self.op("Shape", self.inputs[0], end=1)
         return self.op("Add", self.op("Mul", batch, self.integers(factors)), self.integers(offsets))
 
     def integer(self, number: Any) -> Value:
@@ -94,11 +100,18 @@ class Graph:
     def model(self, outputs: Mapping[Tensor, Value]) -> Any:
         """The finished model, given each declared output's value."""
         helper = self._onnx.helper
-        ends = [helper.make_node("Identity", [self._name(x)], [out.name]) for out, x in outputs.items()]
-        inputs, results = ([self._declare(x) for x in side] for side in (self._inputs, outputs))
+        ends = [self._end(out, x) for out, x in outputs.items()]
+        inputs, results = ([self._declare(x) for x in side] for side in (self._declared, outputs))
         graph = helper.make_graph(self._nodes + ends, "policy", inputs, results, self._constants.values())
         opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="matinee")
+
+    def _end(self, out: Tensor, x: Value) -> Any:
+        """The node that gives a value the name and the type of its output."""
+        kind, attributes = (
+            ("Identity", {}) if x.dtype == out.dtype else ("Cast", {"to": self._type(out.dtype)})
+        )
+        return self._onnx.helper.make_node(kind, [self._name(x)], [out.name], **attributes)
 
     def _name(self, x: Value) -> str:
         if isinstance(x, Tensor):

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from matinee.tools.to_onnx.graph import Graph, Unsupported, Value
+from matinee.tools.to_onnx.graph import Graph, Unsupported, Value, held_as
 
 Rule = Callable[..., Any]
 Axes = Sequence[int]
@@ -46,9 +46,11 @@ def _select(g: Graph, which: Value, *cases: Value, out: Any) -> Value:
 
 def _reduce(kind: str) -> Rule:
     def rule(g: Graph, x: Value, *, axes: Axes, out: Any, **_: Any) -> Value:
-        numbers = g.cast(x, np.int32) if x.dtype == bool else x
+        # ONNX Runtime reduces neither booleans nor uint32, in which JAX sums bytes.
+        wider = {"bool": np.int32, "uint32": np.int64}.get(np.dtype(x.dtype).name)
+        numbers = g.cast(x, wider) if wider else x
         result = g.op(kind, numbers, g.integers(axes), keepdims=0) if axes else numbers
-        return g.cast(result, bool) if out.dtype == bool else result
+        return g.cast(result, out.dtype) if wider else result
 
     return rule
 
@@ -262,3 +264,31 @@ RULES: dict[str, Rule] = {
     "dot_general": _dot,
     "conv_general_dilated": _convolve,
 }
+
+# These only move, pick or compare their operands, so they treat a byte that is held as a float rightly.
+_EXACT_ON_FLOATS = (
+    "copy stop_gradient name reshape squeeze transpose broadcast_in_dim concatenate stack unstack split "
+    "slice dynamic_slice rev tile pad gather select_n min max clamp reduce_min reduce_max reduce_window_max "
+    "argmin argmax eq ne lt le gt ge"
+)
+
+
+def on_bytes(name: str) -> Rule:
+    """The rule of a primitive that takes or gives uint8, which the graph holds as float32."""
+
+    def rule(g: Graph, *operands: Value, out: Any, **params: Any) -> Any:
+        def apply(operands: Sequence[Value], dtype: Any) -> Any:
+            return RULES[name](g, *operands, out=jax.ShapeDtypeStruct(out.shape, dtype), **params)
+
+        if name in _EXACT_ON_FLOATS.split() or out.dtype.kind not in "iu":
+            return apply(operands, held_as(out.dtype))
+        if name == "convert_element_type" and out.dtype == np.uint8 and operands[0].dtype.kind == "f":
+            x = g.cast(operands[0], np.float32)  # JAX saturates a float that does not fit a byte.
+            return g.op("Floor", g.op("Clip", x, _number(0, x), _number(255, x)))
+        # Arithmetic is done in integers, which round as bytes do, and is then wrapped to a byte's range.
+        whole = apply([g.cast(x, np.int32) for x in operands], np.int32)
+        if out.dtype == np.uint8:
+            whole = g.op("Mod", whole, np.asarray(256, np.int32))
+        return g.cast(whole, held_as(out.dtype))
+
+    return rule

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from matinee.tools.to_onnx.graph import BATCH, Graph, Tensor, Unsupported, Value, is_static
-from matinee.tools.to_onnx.rules import RULES
+from matinee.tools.to_onnx.graph import BATCH, Graph, Tensor, Unsupported, Value, held_as, is_static
+from matinee.tools.to_onnx.rules import RULES, on_bytes
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 
@@ -42,14 +42,16 @@ def translate(
         traced = jax.make_jaxpr(jax.vmap(function))(
             *(jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in declared)
         )
-    arguments = [_Slot(a, graph.cast(x, a.dtype)) for a, x in zip(traced.in_avals, declared, strict=True)]
+    arguments = [
+        _Slot(a, graph.cast(x, held_as(a.dtype))) for a, x in zip(traced.in_avals, graph.inputs, strict=True)
+    ]
     steps: list[_Step] = []
     results = _inline(traced, arguments, steps)
     for step in _fold_constants(_needed(steps, results)):
         _write(graph, step)
     return graph.model(
         {
-            Tensor(name, slot.aval.shape, dtype): graph.cast(_value(slot), dtype)
+            Tensor(name, slot.aval.shape, dtype): _value(slot)
             for (name, dtype), slot in zip(outputs.items(), results, strict=True)
         }
     )
@@ -108,11 +110,13 @@ def _fold_constants(steps: list[_Step]) -> list[_Step]:
 
 
 def _write(graph: Graph, step: _Step) -> None:
-    rule = RULES[step.primitive.name]
-    results = rule(graph, *map(_value, step.inputs), **step.params, out=step.outputs[0].aval)
+    name, out = step.primitive.name, step.outputs[0].aval
+    has_bytes = any(slot.aval.dtype == np.uint8 for slot in (*step.inputs, *step.outputs))
+    rule = on_bytes(name) if has_bytes else RULES[name]
+    results = rule(graph, *map(_value, step.inputs), **step.params, out=out)
     for slot, x in zip(step.outputs, results if step.primitive.multiple_results else [results], strict=True):
-        slot.value = Tensor(x.name, slot.aval.shape, slot.aval.dtype) if isinstance(x, Tensor) else x
+        slot.value = Tensor(x.name, slot.aval.shape, held_as(slot.aval.dtype)) if isinstance(x, Tensor) else x
 
 
 def _value(slot: _Slot) -> Value:
-    return slot.value if isinstance(slot.value, Tensor) else np.asarray(slot.value, slot.aval.dtype)
+    return slot.value if isinstance(slot.value, Tensor) else np.asarray(slot.value, held_as(slot.aval.dtype))
