@@ -20,6 +20,9 @@ from matinee.transition import Action, Carry, Mask, Metrics, Obs, Transition, me
 # The discrete and the continuous part of an action each have their own entropy, target and α.
 Pair = Float[Array, "*batch 2"]
 
+# The state keeps this for log 0, as an infinity there means divergence. In float32 its exponential is 0.
+_LOG_ZERO = -200.0
+
 
 class SACState(NamedTuple):
     policy: Packed[Actor]
@@ -61,7 +64,9 @@ class SAC(OffPolicy):
         actor_key, critic_key = jax.random.split(key)
         policy = Packed.of(Actor(actor_key, spaces, self.architecture, stochastic=True))
         critics = Packed.of(Critics(critic_key, spaces, self.architecture, count=2))
-        log_alpha = jnp.full(2, math.log(self.ent_coef_init), jnp.float32)
+        log_alpha = jnp.full(
+            2, _LOG_ZERO if self.ent_coef == 0 else math.log(self.ent_coef_init), jnp.float32
+        )
         optimizers = [self.init_optimizer(weights) for weights in (policy, critics, log_alpha)]
         return SACState(policy, critics, critics, log_alpha, *optimizers, updates=jnp.int32(0))  # type: ignore[misc]
 
@@ -106,6 +111,7 @@ class SAC(OffPolicy):
             state.updates, lambda s: self._improve(s, batch, noise), state, ["policy_loss", "entropy"]
         )
         alpha = jnp.exp(state.log_alpha[1 if noise.size else 0]) / batch.reward_scale
+        state = state._replace(log_alpha=jnp.maximum(state.log_alpha, _LOG_ZERO))
         return state, metrics | {"q_loss": loss, "grad_norm": optax.tree.norm(grads), "ent_coef": alpha}
 
     def q_target(self, state: SACState, batch: Transition, noise: Array) -> Float[Array, "batch"]:
