@@ -118,7 +118,7 @@ def walk(name, features, path, workers=1):
 
 def test_the_runs_cover_the_table():
     assert set().union(*RUNS.values()) == set(ROWS.values())
-    assert len(TABLE) == 9
+    assert len(TABLE) == 10
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from matinee import A2C, DDPG, PPO, REINFORCE, SAC, TD3, ActorCritic, Agent
+from matinee import A2C, DDPG, PPO, REINFORCE, SAC, TD3, TRPO, ActorCritic, Agent
 from matinee.algorithms.signals import ESTIMATORS
 from tests.extras import require_for
 
@@ -15,6 +15,8 @@ TASKS = {  # algorithm, environment, score, steps between checks, most steps
     "ppo-cartpole": (PPO(), "CartPole-v1", 475, 5_000, 100_000),
     "a2c-cartpole": (A2C(), "CartPole-v1", 475, 10_000, 500_000),
     "ppo-lander": (PPO(), "LunarLander-v3", 200, 25_000, 1_000_000),
+    "trpo-cartpole": (TRPO(), "CartPole-v1", 475, 5_000, 40_000),
+    "trpo-hopper": (TRPO(), "Hopper-v5", 2000, 25_000, 600_000),
     "sac-pendulum": (SAC(), "Pendulum-v1", -200, 1_000, 30_000),
     "td3-pendulum": (TD3(), "Pendulum-v1", -200, 1_000, 30_000),
     "ddpg-pendulum": (DDPG(), "Pendulum-v1", -200, 1_000, 30_000),

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from matinee import A2C, A3C, DDPG, IMPALA, PPO, REINFORCE, SAC, TD3, ActorCritic, Agent, Linear
+from matinee import A2C, A3C, DDPG, IMPALA, PPO, REINFORCE, SAC, TD3, TRPO, ActorCritic, Agent, Linear
 from matinee.algorithms.catalogue import ALGORITHMS, algorithm_name
 from tests import probes
 from tests.probes import GAMMA, OBS, CompiledProbes, Probes, signed
@@ -17,6 +17,8 @@ OFF |= {"n_envs": 4, "batch_size": 32, "learning_starts": 200, "buffer_size": 10
 CASES = {
     "ppo": (PPO(**ON, n_epochs=2, batch_size=16), "discrete"),
     "ppo-continuous": (PPO(**ON, n_epochs=2, batch_size=16), "continuous"),
+    "trpo": (TRPO(**ON, n_epochs=2, batch_size=16), "discrete"),
+    "trpo-continuous": (TRPO(**ON, n_epochs=2, batch_size=16), "continuous"),
     "a2c": (A2C(**ON), "discrete"),
     "a3c": (A3C(**ON), "discrete"),
     "impala": (IMPALA(**ON), "discrete"),

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from matinee.algorithms.schedules import Linear as Linear
     from matinee.algorithms.signals import Estimates as Estimates
     from matinee.algorithms.signals import Estimator as Estimator
+    from matinee.algorithms.trpo import TRPO as TRPO
     from matinee.envs.compiled import CompiledEnv as CompiledEnv
     from matinee.envs.recipe import Environment as Environment
     from matinee.errors import MatineeError as MatineeError
@@ -50,6 +51,7 @@ _MODULES = {
     "algorithms.sac": ["SAC"],
     "algorithms.schedules": ["Linear"],
     "algorithms.signals": ["Estimates", "Estimator"],
+    "algorithms.trpo": ["TRPO"],
     "envs.compiled": ["CompiledEnv"],
     "envs.recipe": ["Environment"],
     "errors": ["MatineeError"],

@@ -86,3 +86,14 @@ def test_samples_of_a_mixed_action_follow_its_distribution():
     np.testing.assert_allclose(continuous.std(axis=0), np.exp(log_std), rtol=0.02)
     np.testing.assert_allclose(np.corrcoef(np.hstack([discrete, continuous]).T), np.eye(4), atol=0.02)
     assert -jax.jit(jax.vmap(pi.log_prob))(actions).mean() == pytest.approx(float(pi.entropy()), abs=0.03)
+
+
+def test_the_kl_of_a_mixed_action_is_the_expected_log_ratio():
+    p = Distribution(Categorical(LOGITS, COUNTS, MASK), Gaussian(jnp.array([0.5]), jnp.array([-0.3])))
+    q = Distribution(Categorical(-LOGITS, COUNTS, MASK), Gaussian(jnp.array([-0.2]), jnp.array([0.2])))
+    legal, x = p.discrete.joint_legal(), np.linspace(-6, 6, 2001, dtype=np.float32)[:, None]
+    ours, theirs = (pi.discrete.joint_probs()[legal] for pi in (p, q))
+    log_p, log_q = (jax.vmap(pi.continuous.log_prob)(x) for pi in (p, q))
+    expected = (ours * np.log(ours / theirs)).sum() + np.trapezoid(np.exp(log_p) * (log_p - log_q), x[:, 0])
+    assert p.kl(q) == pytest.approx(float(expected), rel=1e-4)
+    assert p.kl(p) == 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from matinee import PPO, REINFORCE, SAC, Linear, MatineeError, Spaces
+from matinee import PPO, REINFORCE, SAC, TRPO, Linear, MatineeError, Spaces
 from matinee.algorithms import settings
 from matinee.algorithms.catalogue import ALGORITHMS, algorithm_class
 from matinee.tools.ranges import ranges_to_search
@@ -33,6 +33,7 @@ def test_every_range_holds_the_default_and_any_mix_of_values_is_allowed(name):
 def test_settings_without_effect_are_not_searched():
     assert "log_std_init" in searched(PPO()).keys() - searched(PPO(), DISCRETE).keys()
     assert "target_entropy_fraction" in searched(SAC(), DISCRETE).keys() - searched(SAC()).keys()
+    assert "vf_coef" not in searched(TRPO(shared_torso=True)) and "target_kl" in searched(TRPO())
     assert "ent_coef_init" not in searched(SAC(ent_coef=0.123))
     assert not {"n_steps", "gae_lambda"} & searched(REINFORCE()).keys()
 

@@ -20,6 +20,7 @@ ALGORITHMS = {
     "sac": Entry("sac", "SAC", "learns from the fewest steps"),
     "td3": Entry("ddpg", "TD3", "a deterministic actor with twin critics"),
     "ddpg": Entry("ddpg", "DDPG", "a deterministic actor"),
+    "trpo": Entry("trpo", "TRPO", "natural gradient steps within a KL limit"),
     "a2c": Entry("a2c", "A2C", "one update for each short rollout"),
     "a3c": Entry("a2c", "A3C", "A2C on every core, without locks"),
     "impala": Entry("impala", "IMPALA", "many actors and one learner, on one machine or many"),

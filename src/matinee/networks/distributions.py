@@ -47,6 +47,11 @@ class Categorical(eqx.Module):
     def entropy(self) -> Float[Array, "*batch"]:
         return -(self.probs * self.log_probs).sum(axis=(-2, -1))
 
+    def kl(self, other: Categorical) -> Float[Array, "*batch"]:
+        """KL(self ‖ other). The terms q − p sum to 0, and make its Hessian in log q the Fisher metric."""
+        p, q = self.probs, other.probs
+        return (p * (self.log_probs - other.log_probs) + (q - p)).sum(axis=(-2, -1))
+
     def max_entropy(self) -> Float[Array, "*batch"]:
         """The logarithm of the number of legal actions."""
         return jnp.log((self.log_probs > _ILLEGAL / 2).sum(axis=-1)).sum(axis=-1)
@@ -111,6 +116,11 @@ class Gaussian(eqx.Module):
         assert not self.squashed, "a squashed Gaussian's entropy has no closed form: use log_prob_at"
         return (self.log_std + 0.5 + _LOG_ROOT_2PI).sum(axis=-1)
 
+    def kl(self, other: Gaussian) -> Float[Array, "*batch"]:
+        """KL(self ‖ other), which squashing both does not change."""
+        log_ratio, shift = self.log_std - other.log_std, (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return (0.5 * (jnp.exp(2 * log_ratio) - 1 + shift**2) - log_ratio).sum(axis=-1)
+
 
 class Distribution(NamedTuple):
     """π(·|s), over both parts of an action."""
@@ -130,3 +140,6 @@ class Distribution(NamedTuple):
 
     def entropy(self) -> Float[Array, "*batch"]:
         return self.discrete.entropy() + self.continuous.entropy()
+
+    def kl(self, other: Distribution) -> Float[Array, "*batch"]:
+        return self.discrete.kl(other.discrete) + self.continuous.kl(other.continuous)

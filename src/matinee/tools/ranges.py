@@ -18,6 +18,7 @@ from matinee.algorithms.on_policy import OnPolicy
 from matinee.algorithms.ppo import PPO
 from matinee.algorithms.sac import SAC
 from matinee.algorithms.schedules import Linear
+from matinee.algorithms.trpo import TRPO
 from matinee.errors import InputError
 from matinee.spaces import Spaces
 
@@ -71,6 +72,10 @@ def _on_policy(algorithm: OnPolicy, spaces: Spaces) -> Ranges:
     if isinstance(algorithm, PPO):
         ranges |= {"n_steps": [32, 64, 128, 256, 512, 1024], "batch_size": [64, 128, 256, 512]}
         ranges |= {"n_epochs": [2, 4, 6, 10, 20], "gae_lambda": _LAMBDAS, "clip_range": [0.1, 0.2, 0.3, 0.4]}
+    if isinstance(algorithm, TRPO):
+        ranges.pop("vf_coef", None)  # Its critic never trains a shared torso.
+        ranges |= {"n_steps": [64, 128, 256, 512, 1024], "n_epochs": [2, 5, 10], "gae_lambda": _LAMBDAS}
+        ranges |= {"target_kl": [0.003, 0.005, 0.01, 0.02, 0.05], "cg_damping": [0.01, 0.03, 0.1, 0.3]}
     if isinstance(algorithm, ActorCritic):
         estimators = [estimator for estimator, _ in algorithm.choices]
         if "gae" in estimators:
