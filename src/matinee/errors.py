@@ -25,6 +25,10 @@ class TrainingError(MatineeError, RuntimeError):
     """Training cannot go on."""
 
 
+class DivergedError(TrainingError):
+    """The weights give NaN or infinity."""
+
+
 class MissingExtraError(MatineeError, ImportError):
     """An optional dependency is not installed."""
 

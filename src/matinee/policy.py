@@ -10,6 +10,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from matinee.compiler import Stream, entropy
 from matinee.errors import InputError
+from matinee.spaces import MASK_KEY
 from matinee.spaces.parts import numbers
 from matinee.trainee import Trainee
 from matinee.training.inference import Inputs, read_inputs
@@ -40,6 +41,7 @@ class Policy:
         """Stable-Baselines3's call: the action and the next `state`, for one observation or a batch."""
         spaces, batch = self.trainee.program.spaces, self._batch_size(observation)
         inputs = self._read(observation, action_masks, batch, state, episode_start)
+        deterministic = deterministic or self.trainee.program.algorithm.deterministic_policy
         parts, carry = self.trainee.inference.act(inputs, self._random_bits(deterministic))
         actions, state = spaces.actions.members(parts), None if carry is None else np.array(carry)
         if batch is None:
@@ -76,6 +78,8 @@ class Policy:
     ) -> Inputs:
         program = self.trainee.program
         spaces, hidden = program.spaces, program.algorithm.critic_keys
+        if mask is None and spaces.mask_in_obs and isinstance(obs, Mapping) and MASK_KEY in obs:
+            mask = spaces.observed_mask(obs, batch)
         if mask is None and spaces.masked:
             raise InputError(
                 "This agent was trained with action masks, so it needs the mask of each observation."

@@ -3,24 +3,30 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 from matinee.algorithms import settings
 from matinee.algorithms.base import Algorithm
 from matinee.algorithms.catalogue import algorithm_name
+from matinee.envs import wrappers
 from matinee.envs.source import Source
-from matinee.errors import InputError
+from matinee.errors import DivergedError, InputError, TrainingError
 from matinee.parallel.trainers import check_trainable, count_workers, prepare_trainer
-from matinee.runs.agent_file import SavedAgent, recipe_of
+from matinee.runs.agent_file import WRAPPERS, SavedAgent, recipe_of
+from matinee.runs.checkpoints import Checkpoint
+from matinee.runs.naming import taken_from
 from matinee.runs.plan import Plan
-from matinee.runs.referee import step_cost
+from matinee.runs.referee import patience, step_cost
 from matinee.runs.run import Learner, Run
 from matinee.runs.settings_file import RunSettings, versions
-from matinee.runs.warm_start import warm_weights
-from matinee.training.evaluation import Evaluation
+from matinee.runs.warm_start import warm_start
+from matinee.training.evaluation import Evaluation, chooser, run_episodes
+from matinee.training.fitting import new_program, program_on
 from matinee.training.inference import Inference
+from matinee.training.limits import diverged, is_finite
 from matinee.training.program import Program, State, Weights
 from matinee.training.trainer import Trainer
 
@@ -33,13 +39,18 @@ class Trainee:
         self.run = Run()
         self.ray: str | None = None
         self.started_from: str | None = None
+        self.random_until: int = getattr(program.algorithm, "learning_starts", 0)  # see `SavedAgent`
         self.source: Source | None = None  # a loaded agent has none until it needs one
+        self.recipe: Any = None  # what a copy of an agent makes its source from
         self.eval_source: Source | None = None
         self.trainer: Trainer | None = None  # from the first need of it until `close`
         self._weights: Weights | None = None  # while there is no trainer. None is the seed's own
         self._steps = 0
-        self._frozen: tuple[int, Inference] | None = None  # and the steps at which it was made
-        self._closed = False
+        self._statistics: wrappers.Statistics = {}
+        self._frozen: tuple[Any, Inference] | None = None  # and the point of training at which it was made
+        self._learning_on: threading.Thread | None = None
+        self._lock = threading.RLock()
+        self._closed = self._diverged = False
 
     @classmethod
     def new(
@@ -53,7 +64,7 @@ class Trainee:
     ) -> Self:
         with contextlib.ExitStack() as on_failure:
             source = on_failure.enter_context(contextlib.closing(Source(env)))
-            trainee = cls(_program_for(algorithm, source, n_envs), source.to_json(), seed, workers)
+            trainee = cls(new_program(algorithm, source, n_envs), source.to_json(), seed, workers)
             trainee.source, trainee.ray = source, ray
             check_trainable(trainee.program, source, workers, ray)
             on_failure.pop_all()
@@ -63,25 +74,41 @@ class Trainee:
     def from_saved(cls, saved: SavedAgent, env: Any = None, workers: int | None = None) -> Self:
         trainee = cls(Program.of(saved.algorithm, saved.spaces), saved.env, saved.seed, workers)
         trainee._weights, trainee._steps, trainee.run = saved.weights, saved.steps, Run(saved.steps)
+        trainee.random_until, trainee._statistics = saved.random_until, saved.statistics
         if env is not None:
             trainee._attach(env)
         return trainee
 
     @property
     def steps(self) -> int:
-        return self.trainer.steps if self.trainer else self._steps
+        return trainer.steps if (trainer := self.trainer) else self._steps
 
     @property
     def weights(self) -> Weights:
-        return (
-            self.trainer.weights if self.trainer else self._weights or self.program.fresh_weights(self.seed)
-        )
+        with self._lock:
+            trainer, weights = self.trainer, self._weights
+        return trainer.weights if trainer else weights or self.program.fresh_weights(self.seed)
+
+    @property
+    def is_untrained(self) -> bool:
+        return self.steps <= self.random_until
 
     @property
     def inference(self) -> Inference:
-        if self._frozen is None or self._frozen[0] != self.steps:
-            self._frozen = self.steps, Inference(self.program, self.weights)
-        return self._frozen[1]
+        if self._diverged:
+            raise diverged(self.program.algorithm)
+        frozen, point = self._frozen, (self.steps, trainer.updates_owed if (trainer := self.trainer) else 0)
+        if frozen is None or frozen[0] != point:
+            frozen = self._frozen = point, Inference(self.program, self.weights)
+        return frozen[1]
+
+    @property
+    def statistics(self) -> wrappers.Statistics:
+        """Of Gymnasium's normalising wrappers. Only the thread that steps the copies may ask them anew."""
+        if self.trainer and self.source and self.source.normalizes and not self._learns_elsewhere:
+            with contextlib.suppress(TrainingError):  # a worker has died, so the last ones must do
+                self._statistics = wrappers.pooled(self.trainer.call_env(wrappers.read_statistics))
+        return self._statistics
 
     @property
     def borrows(self) -> bool:
@@ -93,13 +120,28 @@ class Trainee:
 
     def start_from(self, path: str | os.PathLike[str]) -> None:
         """Before there is a trainer."""
-        self._weights, self._frozen = warm_weights(Path(path), self.program, self.seed), None
-        self.started_from = str(Path(path).resolve())
+        self.program, self._weights, self._statistics = warm_start(Path(path), self.program, self.seed)
+        self.started_from, self.random_until, self._frozen = str(Path(path).resolve()), -1, None
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Make the trainer as a checkpoint has it."""
+        self.program, self.random_until = checkpoint.program, checkpoint.header["random_until"]
+        self._statistics = taken_from(WRAPPERS, checkpoint.arrays)
+        self.training(checkpoint.state)
 
     def saved(self) -> SavedAgent:
-        program = self.program
+        algorithm, spaces, weights = self.program.algorithm, self.program.spaces, self.weights
+        if self._diverged or not is_finite(weights):
+            raise diverged(algorithm)
         return SavedAgent(
-            program.algorithm, program.spaces, self.weights, self.steps, self.seed, self.env_json
+            algorithm,
+            spaces,
+            weights,
+            self.steps,
+            self.seed,
+            self.env_json,
+            self.random_until,
+            self.statistics,
         )
 
     def run_settings(self, plan: Plan) -> RunSettings:
@@ -118,7 +160,8 @@ class Trainee:
     def training_source(self) -> Source:
         if self._closed:
             raise InputError("This agent is closed, and so is its environment: pass env=, or load it again.")
-        return self.source or self._attach(recipe_of(self.env_json))
+        with self._lock:
+            return self.source or self._attach(self.recipe or recipe_of(self.env_json))
 
     def evaluation_source(self) -> Source:
         if self.eval_source and (self.eval_source.is_lent or not self._closed):
@@ -134,37 +177,73 @@ class Trainee:
             if state is None and self._weights is None:
                 program.start_compiling_weights()
             make_trainer = prepare_trainer(program, source, self.seed, self.workers, self.ray)
-            if state is None:
-                trained = self._steps > 0 or self.started_from is not None
-                state = program.first_state(self.weights, self.seed, self._steps, trained=trained)
-            self.trainer = make_trainer(state)
-            self._weights = None
-            self.run.attach(self.trainer)
+            trainer = make_trainer(
+                state or program.first_state(self.weights, self.seed, self._steps, self.random_until)
+            )
+            with self._lock:
+                self.trainer, self._weights = trainer, None
+            if self._statistics and source.normalizes:
+                trainer.call_env(wrappers.write_statistics, self._statistics)
+            self.run.attach(trainer)
         return self.trainer
 
     def follow(
-        self,
-        plan: Plan,
-        evaluate: Callable[..., Evaluation],
-        callback: Callable[[dict[str, float]], Any] | None,
-        progress: bool | str,
+        self, plan: Plan, callback: Callable[[dict[str, float]], Any] | None, progress: bool | str
     ) -> None:
-        compiled, run = self.training_source().compiled is not None, self.run
+        source, run = self.training_source(), self.run
         wanted = plan.eval_every or plan.target_return is not None
-        disturbs = self._trains_on(self.evaluation_source())
-        if wanted and disturbs:
-            raise InputError(
-                "Evaluating on the one instance would cut its training episodes short: pass eval_env."
-            )
-        run.begin(plan, lambda: self.run_settings(plan))
-        judge = evaluate if (wanted or run.folder) and not disturbs else None
-        cost = step_cost(self.program.algorithm, compiled=compiled)
-        run.learn(Learner(self.training(), self.seed, self.saved, judge, cost), callback, progress)
+        with self._learning():
+            run.begin(plan, lambda: self.run_settings(plan))
+            trainer, evaluates = self.training(), (wanted or run.folder) and plan.eval_every != 0
+            if evaluates and source.trains_on(self.evaluation_source()):
+                if wanted:
+                    raise InputError(
+                        "Evaluating on the one instance would cut its training episodes short: pass eval_env."
+                    )
+                evaluates = False
+            cost = step_cost(self.program.algorithm, compiled=source.compiled is not None)
+            judge = self.judge if evaluates else None
+            run.learn(Learner(trainer, self.seed, self.saved, judge, cost), callback, progress)
 
-    def make_way_on(self, source: Source) -> None:
-        """Before an evaluation, which cuts off the training episodes if it steps their instance."""
-        if self.trainer and self._trains_on(source):
-            self.trainer.restart_episodes()
+    def judge(self, episodes: int, seed: int, **options: Any) -> Evaluation:
+        """An evaluation in the middle of a run, which gives up at an episode that does not end."""
+        max_steps = patience(self.steps, self.run.history, self.evaluation_source().time_limit)
+        return self.evaluate(episodes, seed, max_steps, until_cut_off=True, **options)
+
+    def evaluate(
+        self,
+        episodes: int,
+        seed: int,
+        max_steps: int,
+        *,
+        env: Any = None,
+        deterministic: bool = True,
+        saved: SavedAgent | None = None,
+        **options: Any,
+    ) -> Evaluation:
+        """Of the agent as it is, or as it was `saved`. The `options` are those of `run_episodes`."""
+        inference = Inference(self.program, saved.weights) if saved else self.inference
+        statistics = saved.statistics if saved else self.statistics
+        source = self.evaluation_source() if env is None else Source(env)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(source.lock)
+            if self.source and self.source.trains_on(source):
+                if self._learns_elsewhere:
+                    raise InputError(
+                        "Another thread is training on this very environment: pass env= or eval_env."
+                    )
+                if self.trainer:
+                    self.trainer.restart_episodes()
+            elif env is not None:
+                stack.callback(source.close)
+            self.program.spaces.check_serves(source.spaces, source.name)
+            stack.enter_context(wrappers.frozen_statistics(source.sample, statistics))
+            spaces, choose = (
+                source.spaces.held_as(self.program.spaces),
+                chooser(inference, seed, deterministic),
+            )
+            result = run_episodes(source, spaces, choose, episodes, seed, max_steps, **options)
+        return dataclasses.replace(result, untrained=self.is_untrained)
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -175,26 +254,35 @@ class Trainee:
             self._closed = True
             if trainer := self.trainer:
                 stack.callback(trainer.close)
-                self._weights, self._steps, self.trainer = trainer.weights, trainer.steps, None
+                self._statistics, self.run.journal = self.statistics, None
+                with self._lock:
+                    self._weights, self._steps, self.trainer = trainer.weights, trainer.steps, None
+
+    @property
+    def _learns_elsewhere(self) -> bool:
+        return self._learning_on not in (None, threading.current_thread())
+
+    @contextlib.contextmanager
+    def _learning(self) -> Iterator[None]:
+        with self._lock:
+            if self._learns_elsewhere:
+                raise InputError(
+                    "This agent is learning on another thread: wait for that, or copy the agent."
+                )
+            earlier, self._learning_on, self._diverged = self._learning_on, threading.current_thread(), False
+        try:
+            yield
+        except DivergedError:
+            self._diverged = True  # the weights may still be finite, though their outputs are not
+            raise
+        finally:
+            self._learning_on = earlier
 
     def _attach(self, env: Any) -> Source:
         with contextlib.ExitStack() as on_failure:
             source = on_failure.enter_context(contextlib.closing(Source(env)))
-            self.program.spaces.check_serves(source.spaces, source.name)
-            self.program = _program_for(self.program.algorithm, source, None)
+            self.program = program_on(source, self.program)
             self.source, self.env_json, self._frozen = source, source.to_json(), None
+            wrappers.write_statistics(source.sample, self._statistics)
             on_failure.pop_all()
         return source
-
-    def _trains_on(self, source: Source) -> bool:
-        return bool(self.source and self.source.is_lent and source.innermost is self.source.innermost)
-
-
-def _program_for(algorithm: Algorithm, source: Source, n_envs: int | None) -> Program:
-    if (fixed := source.fixed_copies) and n_envs not in (None, fixed):
-        what = f"This VectorEnv has {fixed} copies" if source.is_vector else "An instance is never copied"
-        raise InputError(
-            f"{what}, so n_envs cannot be {n_envs}: pass the environment's id, class or factory."
-        )
-    copies = fixed or (algorithm.n_envs if n_envs is None else n_envs)
-    return Program.of(dataclasses.replace(algorithm, n_envs=copies).fitted_to(source.spaces), source.spaces)

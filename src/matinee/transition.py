@@ -72,3 +72,8 @@ def where(condition: Bool[Array, "*batch"], yes: PyTree, no: PyTree) -> PyTree:
         return jnp.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
 
     return jax.tree.map(select, yes, no)
+
+
+def in_types_of[T](like: T, tree: T) -> T:
+    """A loop must keep its types, and in JAX's 64-bit mode some arithmetic widens them."""
+    return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), like, tree)

@@ -64,3 +64,19 @@ def test_100_000_steps_of_replay_take_at_most_800_mb():
     assert (
         100_000 * 84 * 84 < sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(replay)) <= 800e6
     )
+
+
+@pytest.mark.parametrize("name", ["PongNoFrameskip-v4", "Pong-v4"])
+def test_an_older_id_is_prepared_too_unless_the_user_wraps_it(name):
+    assert Environment(name)().observation_space.shape == (4, 84, 84)
+    assert Environment(name, wrappers=[lambda env: env])().observation_space.shape == (210, 160, 3)
+    assert Environment(name, kwargs={"prepare": False})().observation_space.shape == (210, 160, 3)
+
+
+@pytest.mark.parametrize("game", ["Qbert", "Pong", "Seaquest", "MsPacman"])
+def test_a_first_reset_is_as_any_later_one(game):
+    env, actions = Environment(f"ALE/{game}-v5")(), np.random.default_rng(0).integers(4, size=120)
+    for seed in range(12):
+        first = play(env if seed else Environment(f"ALE/{game}-v5")(), seed, actions[:5])
+        play(env, seed + 1, actions)
+        np.testing.assert_equal(play(env, seed, actions[:5]), first)

@@ -11,7 +11,7 @@ import numpy as np
 
 from matinee import SAC, Agent
 
-VERSION = 1
+VERSION = 2
 SAMPLES = Path(__file__).parent / "samples"
 OBS = np.array([0.6, 0.8, -1], np.float32)
 

@@ -54,8 +54,8 @@ def test_foreign_newer_and_oversized_files_are_refused_by_cause(tmp_path, monkey
     safetensors.numpy.save_file({"w": np.zeros(2)}, path)
     with pytest.raises(FileError, match="safetensors file, but not a Matinee agent"):
         matinee.load(path)
-    tensor_file.write(path, "agent", 2, {}, {})
-    with pytest.raises(FileError, match=r"format version 2.*upgrade"):
+    tensor_file.write(path, "agent", 3, {}, {})
+    with pytest.raises(FileError, match=r"format version 3.*upgrade"):
         matinee.load(path)
     header, arrays = tensor_file.read(SAMPLES / "v1/agent.safetensors", "agent", 1)
     header["settings"]["hidden"] = [30_000, 30_000]
@@ -86,7 +86,7 @@ def test_settings_from_a_windows_editor_read_the_same(tmp_path):
         (SETTINGS.replace("1e4", "-1").encode(), "steps must be a whole number"),
         (b'algorithm = "ppo"\n[env]\nnmae = "a"', "did you mean 'name'"),
         (b"", "'algorithm' is missing"),
-        (b"version = 2", "format version 2.*upgrade"),
+        (b"version = 3", "format version 3.*upgrade"),
         (SETTINGS[:15].encode(), "not valid TOML"),
         (SETTINGS.encode("utf-16"), "save it as UTF-8"),
         (b"#" * 2_000_000, "over 1 MB"),

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 
@@ -14,8 +15,11 @@ from matinee import DDPG, PPO, SAC, Agent, Environment, cli
 from matinee.errors import InputError
 from matinee.tools.export import WrappersLeftOut, export, import_runtime
 from matinee.tools.to_onnx.rules import RULES
+from tests.envs.samples import TINY_PPO
+from tests.envs.test_customs import MaskInside, Wide
 from tests.extras import require
 from tests.tools.test_to_onnx import assert_bytes_only_at_the_ends
+from tests.training.test_normalizer import Board, Sign
 
 require("onnx")
 
@@ -208,3 +212,14 @@ def test_the_runtime_is_imported_with_its_telemetry_off(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr("matinee.tools.export.import_extra", lambda *_, **__: dict(os.environ))
     assert import_runtime() == {"ORT_DISABLE_TELEMETRY": "1"}
+
+
+@pytest.mark.parametrize("env", [Sign, lambda: Sign(dtype="int64"), MaskInside, Wide, Board])
+def test_the_file_holds_observations_as_the_agent_does(env, tmp_path):
+    agent = Agent(dataclasses.replace(TINY_PPO, learning_rate=0.01), env).learn(240)
+    agent.export(tmp_path / "policy.onnx")
+    session, sample = import_runtime().InferenceSession(tmp_path / "policy.onnx"), env()
+    for seed in range(10):
+        obs = sample.reset(seed=seed)[0]
+        parts = {f"obs.{key}": x for key, x in obs.items()} if isinstance(obs, dict) else {"obs": obs}
+        assert session.run(None, {name: np.array([x]) for name, x in parts.items()})[0] == agent.act(obs)

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from matinee.training.interrupts import Shield
+from matinee.interrupts import Shield
 
 
 def test_ctrl_c_waits_for_the_shielded_block_and_no_longer():

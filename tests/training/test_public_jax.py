@@ -43,3 +43,30 @@ def test_a_cache_entry_that_cannot_be_checked_is_kept(gone, tmp_path, monkeypatc
     (tmp_path / "new-cache").write_bytes(b"code")
     tidy(tmp_path)
     assert (tmp_path / "new-cache").exists()
+
+
+X64 = """
+from matinee import *
+assert __import__("jax").config.jax_enable_x64
+for algorithm, env in {runs}:
+    agent = Agent(algorithm, env, out=f"{{type(algorithm).__name__}}-{{env[:3]}}").learn(300, eval_every=0)
+    agent.value(agent.spaces.observation_space.sample()), agent.evaluate(1)
+    resume(agent.trainee.run.folder.path).learn(100)
+"""
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        '[(SAC(hidden=(8,), learning_starts=100), "jax/Pendulum-v1")]',
+        pytest.param(
+            '[(kind(hidden=(8,)), env) for kind in (PPO, A2C, IMPALA, TRPO, SAC) for env in ("Acrobot-v1", '
+            '"jax/Acrobot-v1")] + [(TD3(hidden=(8,), learning_starts=100), "Pendulum-v1")]',
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["one", "many"],
+)
+def test_jaxs_64_bit_mode_breaks_nothing(runs, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_X64", "1")
+    subprocess.run([sys.executable, "-c", X64.format(runs=runs)], cwd=tmp_path, check=True)

@@ -56,6 +56,7 @@ class Algorithm(abc.ABC):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {}
     squashed: ClassVar[bool] = False  # whether continuous actions stay within ±1
+    deterministic_policy: ClassVar[bool] = False  # whether its samples are only noise for exploring
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, spaces: Spaces) -> Any:

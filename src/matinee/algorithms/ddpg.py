@@ -52,6 +52,7 @@ class DDPG(OffPolicy):
     target_noise_clip: NonNegative = 0.5
     """The limit on that smoothing noise."""
 
+    deterministic_policy: ClassVar[bool] = True
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "paper": AS_PUBLISHED
         | {"learning_rate": 1e-3, "actor_learning_rate": 1e-4, "tau": 0.001, "batch_size": 64}

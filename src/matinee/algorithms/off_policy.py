@@ -15,7 +15,7 @@ from matinee.algorithms.settings import Count, Fraction, Natural
 from matinee.networks.off_policy import Critics
 from matinee.packing import Packed
 from matinee.spaces import Spaces
-from matinee.transition import Metrics, Transition, mean
+from matinee.transition import Metrics, Transition, in_types_of, mean
 
 # What the papers of SAC, DDPG and TD3 have in common.
 AS_PUBLISHED: dict[str, Any] = {
@@ -103,7 +103,12 @@ class OffPolicy(Algorithm):
         if self.policy_delay == 1:
             return learn(state)
         skipped = dict.fromkeys(names, jnp.float32(jnp.nan))
-        return jax.lax.cond(updates % self.policy_delay == 0, learn, lambda state: (state, skipped), state)
+        return jax.lax.cond(
+            updates % self.policy_delay == 0,
+            lambda state: in_types_of((state, skipped), learn(state)),
+            lambda state: (state, skipped),
+            state,
+        )
 
 
 def critic_loss(

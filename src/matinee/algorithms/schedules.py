@@ -26,7 +26,7 @@ class Linear:
             object.__setattr__(self, name, float(value))
 
     def __call__(self, steps: Any) -> Any:
-        done = jnp.minimum(steps / self.steps, 1)
+        done = jnp.minimum(jnp.float32(steps) / self.steps, 1)
         return (1 - done) * self.start + done * self.end  # in float32, start + (end − start) can miss the end
 
     def __str__(self) -> str:

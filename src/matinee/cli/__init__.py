@@ -45,6 +45,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         if not {"-h", "--help"} & set(args):
             raise  # it may be the environment's own
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails again
+    except SystemExit as stop:
+        if not stop.code and not {"-h", "--help"} & set(args):  # only the user's code exits so
+            raise SystemExit(
+                "matinee: The environment called sys.exit, so the command did not finish."
+            ) from stop
+        raise
     except KeyboardInterrupt:
         sys.exit(130)
 

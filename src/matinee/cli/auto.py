@@ -1,11 +1,11 @@
 """`matinee train auto`: choosing the algorithm, and telling the user."""
 
 import contextlib
-import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+from matinee.cli import shell
 from matinee.cli.flags import flag
 from matinee.envs.recipe import Environment
 from matinee.envs.source import Source
@@ -36,7 +36,7 @@ def decide(
     crew = f" with {choice.workers} workers" if "workers" in added else ""
     print(
         f"Chose {choice.algorithm.upper()}{crew}: {choice.reason}. This is the same as:",
-        f"  {shlex.join(['matinee', 'train', choice.algorithm, *args, *words])}",
+        f"  {shell.join(['matinee', 'train', choice.algorithm, *args, *words])}",
         sep="\n",
         file=sys.stderr,
     )

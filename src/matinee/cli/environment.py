@@ -1,10 +1,10 @@
 """The flags that describe an environment, on top of what a file says about it."""
 
 import dataclasses
-import shlex
 from typing import Annotated, Any
 
 from matinee.algorithms.settings import CODE, Count
+from matinee.cli import shell
 from matinee.cli.flags import POSITIONAL, keywords
 from matinee.envs.recipe import Environment
 from matinee.errors import InputError
@@ -36,7 +36,7 @@ class EnvFlags:
                 if saved["wrappers"] and self.wrappers is None:
                     raise InputError(
                         "The environment was wrapped, and a file cannot make Matinee run code: if you trust "
-                        f"it, add --wrappers {shlex.join(saved['wrappers'])}."
+                        f"it, add --wrappers {shell.join(saved['wrappers'])}."
                     )
                 kwargs = saved["kwargs"] | kwargs
             if name is None:

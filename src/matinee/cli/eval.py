@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from matinee.agent import load
 from matinee.algorithms import settings
-from matinee.algorithms.settings import SWITCH, Count
+from matinee.algorithms.settings import SWITCH, Count, Positive
 from matinee.cli import flags
 from matinee.cli.environment import EnvFlags
 from matinee.cli.output import result_only
@@ -26,6 +26,8 @@ class Options(settings.Checked):
     """Take the most likely action, or sample one."""
     max_steps: Count = MAX_STEPS
     """A longer episode is cut off, with a warning."""
+    time_limit: Positive | None = None
+    """Stop after this many seconds, and score the episodes that have ended."""
     json: Annotated[bool, SWITCH] = False
     """Print the result as one JSON object."""
 
@@ -44,8 +46,17 @@ def main(args: Sequence[str]) -> None:
             seed=options.seed,
             deterministic=options.deterministic,
             max_steps=options.max_steps,
+            time_limit=options.time_limit,
+            progress=True,
         )
-        data = {"eval_return": score.mean, "eval_std": score.std, "episodes": options.episodes}
+        if not len(score.returns):
+            raise InputError("No episode ended within the time limit: raise --time-limit.")
+        data: dict[str, Any] = {
+            "eval_return": score.mean,
+            "eval_std": score.std,
+            "episodes": len(score.returns),
+        }
+        data |= {"cut_off": score.cut_off, "env": score.env}
         show(
             data | {"returns": score.returns.tolist(), "lengths": score.lengths.tolist()}, f"Return {score}."
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 from matinee.agent import load
@@ -42,6 +43,6 @@ def main(args: Sequence[str]) -> None:
     path, file = options.pop("agent"), options.pop("file")
     if path is None or file is None:
         raise InputError("Name an agent and a file, as in: matinee record runs/ppo-CartPole-v1-1 clip.gif.")
-    agent = load(path)
-    score = record(agent, file, EnvFlags(**env).environment(agent.trainee.env_json), **options)
+    agent, place = load(path), Path(file).absolute()  # the environment may change the working directory
+    score = record(agent, place, EnvFlags(**env).environment(agent.trainee.env_json), **options)
     print(f"Wrote {file}: {score.lengths.sum():,} steps, with a mean return of {score.mean:.6g}.")

@@ -11,7 +11,7 @@ from matinee.cli.environment import TrainingEnvFlags
 from matinee.cli.finish import RunFlags, describe, finish
 from matinee.cli.output import result_only
 from matinee.errors import InputError
-from matinee.runs.folder import settings_in
+from matinee.runs.folder import Anchored, settings_in
 from matinee.runs.plan import Plan
 
 
@@ -31,12 +31,12 @@ def main(args: Sequence[str]) -> None:
     options, envs = Options(**given), TrainingEnvFlags(**env_flags)
     if options.dir is None:
         raise InputError("Name a run folder, as in: matinee resume runs/ppo-CartPole-v1-1.")
-    saved = settings_in(Path(options.dir))
+    saved, folder = settings_in(Path(options.dir)), Anchored(options.dir)
     plan = dataclasses.replace(dataclasses.replace(saved.plan, time_limit=None), **planned)
     with result_only(options.json) as show:
         env = envs.environment(saved.env, same=True)
         eval_env = envs.eval_environment(env, saved)
-        with resume(options.dir, env, eval_env=eval_env, workers=options.workers, ray=options.ray) as agent:
+        with resume(folder, env, eval_env=eval_env, workers=options.workers, ray=options.ray) as agent:
             if plan.steps < min(agent.steps, saved.plan.steps):
                 raise InputError(f"--steps is the run's total, and it already has {agent.steps:,}.")
             result = finish(agent, plan, options, (env, eval_env))

@@ -13,9 +13,11 @@ from matinee.cli.train import AUTO
 from matinee.envs.recipe import Environment
 from matinee.errors import InputError
 from matinee.runs.agent_file import algorithm_of
-from matinee.runs.folder import remove_if_unused
+from matinee.runs.folder import Anchored, remove_if_unused
 from matinee.runs.settings_file import RunSettings
 from matinee.runs.tensor_file import writing
+
+RUNS = "runs"  # holds the folders that the user did not name
 
 
 def read_config(name: str | None, config: str | None) -> tuple[str, RunSettings | None]:
@@ -43,20 +45,20 @@ def settings_under_flags(
 
 
 @contextlib.contextmanager
-def run_folder(chosen: str | None, label: str, env: Environment) -> Iterator[Path]:
-    """The chosen folder, or a new numbered one, which is taken back if the run is refused."""
-    if chosen is not None:
-        yield Path(chosen)
+def run_folder(out: Anchored, label: str, env: Environment, *, chosen: bool) -> Iterator[Anchored]:
+    """`out` if it was `chosen`, or a new numbered folder in it, which is taken back if the run is refused."""
+    if chosen:
+        yield out
         return
     for number in itertools.count(1):
-        out = Path("runs", re.sub(r"[^\w.-]+", "-", f"{label}-{env.name.rpartition(':')[2]}-{number}"))
-        with writing(out.parent):
-            out.parent.mkdir(exist_ok=True)
+        new = out / re.sub(r"[^\w.-]+", "-", f"{label}-{env.name.rpartition(':')[2]}-{number}")
+        with writing(Path(out)):
+            Path(out).mkdir(exist_ok=True)
             with contextlib.suppress(FileExistsError):
-                out.mkdir()
+                Path(new).mkdir()
                 break
     try:
-        yield out
+        yield new
     finally:
-        remove_if_unused(out)
-        remove_if_unused(out.parent)
+        remove_if_unused(Path(new))
+        remove_if_unused(Path(out))

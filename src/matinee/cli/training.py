@@ -17,9 +17,10 @@ from matinee.cli import auto, flags
 from matinee.cli.environment import TrainingEnvFlags
 from matinee.cli.finish import RESULT, RunFlags, describe, finish
 from matinee.cli.output import result_only
-from matinee.cli.start import read_config, run_folder, settings_under_flags
+from matinee.cli.start import RUNS, read_config, run_folder, settings_under_flags
 from matinee.cli.train import AUTO
 from matinee.errors import InputError
+from matinee.runs.folder import Anchored
 from matinee.runs.plan import Plan
 from matinee.tools.statistics import interquartile_mean
 
@@ -57,6 +58,9 @@ def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
     if name == AUTO and options.preset:
         raise InputError("A preset belongs to one algorithm: name that in place of auto.")
     values = settings_under_flags(kind, saved, options.preset)
+    # Before any of the user's code runs, which may change the working directory.
+    place = Anchored(RUNS if options.out is None else options.out)
+    start_from = Anchored(options.start_from) if options.start_from else None
 
     with result_only(options.json) as show:
         env = envs.environment(saved.env if saved else None)
@@ -67,18 +71,18 @@ def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
             options = dataclasses.replace(options, workers=workers if workers > 1 else options.workers)
         algorithm = algorithm_class(name).from_settings(values | changes)
         learn = functools.partial(finish, plan=plan, options=options, envs=(env, eval_env))
-        with run_folder(options.out, name, env) as out:
+        with run_folder(place, name, env, chosen=options.out is not None) as out:
             shared: dict[str, Any] = {"seed": options.seed, "n_envs": changes.get("n_envs"), "out": out}
             shared |= {"workers": options.workers, "ray": options.ray, "eval_env": eval_env}
             if options.seeds is None:
-                with matinee.Agent(algorithm, env, start_from=options.start_from, **shared) as agent:
+                with matinee.Agent(algorithm, env, start_from=start_from, **shared) as agent:
                     result = learn(agent)
                 show(result, describe(result))
                 return
 
             def learn_one(agent: matinee.Agent, _steps: int) -> None:
-                if options.start_from:
-                    agent.trainee.start_from(options.start_from)
+                if start_from:
+                    agent.trainee.start_from(start_from)
                 learn(agent, progress=f"seed {agent.seed}")
 
             began = time.perf_counter()
@@ -88,11 +92,11 @@ def train(name: str | None, config: str | None, args: Sequence[str]) -> None:
             )
 
 
-def _summary(out: Path, seeds: range, seconds: float) -> tuple[dict[str, Any], str]:
+def _summary(out: Anchored, seeds: range, seconds: float) -> tuple[dict[str, Any], str]:
     folders = {seed: out / f"seed-{seed}" for seed in seeds}
     runs = [
         # A seed that trained on another machine knew its folder by another name.
-        {"seed": seed} | json.loads((folder / RESULT).read_bytes()) | {"out": str(folder)}
+        {"seed": seed} | json.loads(Path(folder, RESULT).read_bytes()) | {"out": str(folder)}
         for seed, folder in folders.items()
     ]
     mean, low, high = map(float, interquartile_mean([run["eval_return"] for run in runs]))
@@ -109,6 +113,6 @@ def _summary(out: Path, seeds: range, seconds: float) -> tuple[dict[str, Any], s
         "runs": runs,
     }
     lines = [f"Seed {run['seed']}: {describe(run)}" for run in runs]
-    if runs[0]["eval_episodes"]:
+    if all(run["eval_episodes"] for run in runs):
         lines.append(f"Interquartile mean {mean:.6g}, 95% interval {low:.6g} to {high:.6g}.")
     return data, "\n".join(lines)

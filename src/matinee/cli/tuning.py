@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +10,11 @@ from typing import Annotated, Any
 import matinee
 from matinee.algorithms.catalogue import algorithm_class
 from matinee.algorithms.settings import SWITCH
-from matinee.cli import flags
+from matinee.cli import flags, shell
 from matinee.cli.environment import TrainingEnvFlags, unsaved_flags
 from matinee.cli.output import result_only
-from matinee.cli.start import read_config, run_folder, settings_under_flags
+from matinee.cli.start import RUNS, read_config, run_folder, settings_under_flags
+from matinee.runs.folder import Anchored
 from matinee.tools import study
 from matinee.tools.tune import Budget, Tuning
 
@@ -44,29 +44,29 @@ def tune(name: str | None, config: str | None, args: Sequence[str]) -> None:
     env_flags, budget, given, changes = flags.parse(f"matinee tune {name}", _ABOUT, groups, args)
     options, envs = Options(**given), TrainingEnvFlags(**env_flags)
     held = settings_under_flags(kind, saved, options.preset) | changes
-    algorithm = kind.from_settings(held)
+    algorithm, place = kind.from_settings(held), Anchored(RUNS if options.out is None else options.out)
 
     with result_only(options.json) as show:
         env = envs.environment(saved.env if saved else None)
         eval_env = envs.eval_environment(env, saved)
-        with run_folder(options.out, f"tune-{name}", env) as out:
+        with run_folder(place, f"tune-{name}", env, chosen=options.out is not None) as out:
             try:
                 found = matinee.tune(
                     algorithm, env, hold=held, eval_env=eval_env, out=out, progress=True, **budget
                 )
             except KeyboardInterrupt:
-                if (out / study.NAME).exists():
+                if Path(out, study.NAME).exists():
                     words = ["--out", str(out)] if options.out is None else []
-                    command = shlex.join(["matinee", "tune", name, *args, *words])
+                    command = shell.join(["matinee", "tune", name, *args, *words])
                     print(f"Stopped. To go on: {command}", file=sys.stderr)
                 raise
-        command = shlex.join(
+        command = shell.join(
             ["matinee", "train", name, *unsaved_flags(env, eval_env), "--config", str(found.config)]
         )
         show(_as_data(found, out), f"{found}\nTo train with them: {command}")
 
 
-def _as_data(found: Tuning, out: Path) -> dict[str, Any]:
+def _as_data(found: Tuning, out: Anchored) -> dict[str, Any]:
     return {
         "changes": found.changes,
         "eval_return": found.score.mean,

@@ -14,8 +14,12 @@ _MOST_NOOPS = 30
 
 
 def register() -> None:
-    """Make the `ALE/` ids known to Gymnasium."""
-    import_extra("ale_py", extra="atari", purpose="An ALE/ environment")
+    """Make the games' ids known to Gymnasium."""
+    import_extra("ale_py", extra="atari", purpose="An Atari game")
+
+
+def is_game(spec: Any) -> bool:
+    return str(getattr(spec, "entry_point", "")).startswith("ale_py.")
 
 
 def make(spec: Any, frameskip: int = 4, obs_type: str = "grayscale", **kwargs: Any) -> gymnasium.Env:
@@ -40,7 +44,7 @@ class Atari(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, skip: int, stickiness: float, *, colour: bool) -> None:
         super().__init__(env)
-        self._cv2 = import_extra("cv2", extra="atari", purpose="An ALE/ environment")
+        self._cv2 = import_extra("cv2", extra="atari", purpose="An Atari game")
         self._ale = ale = env.get_wrapper_attr("ale")
         self.skip, self._stickiness = skip, stickiness
         self._fetch, depth = (ale.getScreenRGB, (3,)) if colour else (ale.getScreenGrayscale, ())
@@ -49,6 +53,7 @@ class Atari(gymnasium.Wrapper):
         self._noop = np.zeros(env.action_space.shape or (), env.action_space.dtype)[()]
         env.reset()
         self._start = ale.cloneState(include_rng=True)
+        env.step(self._noop)  # Q*bert's very first frame sets something that the snapshot does not hold
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         if seed is not None:

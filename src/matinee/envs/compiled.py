@@ -91,6 +91,8 @@ def next_state(env: CompiledEnv, state: Any, action: Any, key: PRNGKeyArray) -> 
     if not isinstance(result, tuple) or len(result) != 3:
         raise EnvError(f"{type(env).__name__}.step must return (state, reward, terminated).")
     new, reward, terminated = jax.tree.map(jnp.asarray, result)
+    if jax.tree.structure(new) == jax.tree.structure(state):
+        new = jax.tree.map(_as_wide_as, state, new)
     before, after = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", s) for s in (state, new))
     if before != after:
         raise EnvError(
@@ -100,3 +102,11 @@ def next_state(env: CompiledEnv, state: Any, action: Any, key: PRNGKeyArray) -> 
         raise EnvError(f"{type(env).__name__}.step must return one reward and one terminated flag.")
     new = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), new)
     return new, reward.astype(jnp.float32).reshape(()), terminated.astype(bool).reshape(())
+
+
+def _as_wide_as(old: Array, new: Array) -> Array:
+    """In JAX's 64-bit mode, a step may widen or narrow a number without meaning to."""
+    same_kind = any(
+        all(jnp.issubdtype(x.dtype, kind) for x in (old, new)) for kind in (jnp.floating, jnp.integer)
+    )
+    return new.astype(old.dtype) if same_kind and 8 in (old.dtype.itemsize, new.dtype.itemsize) else new

@@ -1,7 +1,8 @@
 """Copies of a Gymnasium environment, stepped by plain Python on the caller's thread."""
 
 import abc
-import re
+import collections
+import time
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -9,13 +10,17 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from matinee.compiler import Stream, entropy
+from matinee.compiler import Stream
 from matinee.envs.rows import EPISODES, Rows, misbehaved
+from matinee.envs.seeding import Resetter, reset_seed
+from matinee.envs.wrappers import tap_rewards
 from matinee.errors import unknown
+from matinee.interrupts import came_from_a_signal
 from matinee.spaces.parts import Malformed, numbers
 
-_OLD_RESET = "reset must return (obs, info), not the observation alone as in the old Gym"
 _OLD_STEP = "step returned four values, as in the old Gym, not (obs, reward, terminated, truncated, info)"
+
+type Member = str | Callable[..., Any]  # an environment's attribute, or a function of the environment
 
 
 class Episode(NamedTuple):
@@ -40,6 +45,13 @@ class Copies(abc.ABC):
     def step(self, row: int, actions: Sequence[Any], idle: Sequence[bool] | None = None) -> None:
         """Take an action in each copy, and write `row`. An `idle` copy gives a step that is not valid."""
 
+    def rewind(self, seeded: Sequence[int], episodes: Sequence[int], seconds: float) -> bool:
+        """Repeat the resets from each copy's `seeded` one up to its episode, for what it counts across them.
+
+        Returns False if there was not time for all of them.
+        """
+        raise NotImplementedError
+
     def wake(self) -> None:  # noqa: B027
         """Make copies that have been idle since their episode ended ready to go on from row 0."""
 
@@ -49,7 +61,7 @@ class Copies(abc.ABC):
         return finished
 
     @abc.abstractmethod
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+    def call(self, name: Member, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every copy, or read an attribute."""
 
     @abc.abstractmethod
@@ -76,6 +88,8 @@ class LocalCopies(Copies):
         self.envs, self.rows, self._owned = dict(envs), rows, owned
         self._seed = lambda copy, episode: reset_seed(seed, stream, group, copy, episode)
         self._mask_methods = {copy: mask_method(env) for copy, env in envs.items()}
+        self._resetters = {copy: Resetter(env) for copy, env in envs.items()}
+        self._taps = {copy: tap for copy, env in envs.items() for tap in tap_rewards(env)}
         self._may_mask = bool(rows.spaces.actions.counts)
         self._ages, self._episodes = [0] * rows.copies, [0] * rows.copies
         self.returns = [0.0] * rows.copies
@@ -99,6 +113,8 @@ class LocalCopies(Copies):
                 if fault := step_fault(error):
                     raise misbehaved(copy, ages[copy] + 1, fault) from None
                 raise
+            except SystemExit as error:
+                raise exited(error, copy, ages[copy] + 1) from error.__cause__
             ages[copy] += 1
             try:
                 if not isinstance(reward, float):
@@ -106,7 +122,7 @@ class LocalCopies(Copies):
                 if type(terminated) is not bool or type(truncated) is not bool:
                     terminated = bool(scalar(terminated, "terminated"))
                     truncated = bool(scalar(truncated, "truncated"))
-                self.returns[copy] += reward
+                self.returns[copy] += self._taps[copy].take().item() if self._taps else reward
                 if terminated or truncated:
                     self._end(row, copy, obs, info)
                 else:
@@ -115,7 +131,20 @@ class LocalCopies(Copies):
                 raise misbehaved(copy, ages[copy], fault) from None
             rows.outcome[row, copy] = reward, terminated, truncated, 1, ages[copy], self._episodes[copy]
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+    def rewind(self, seeded: Sequence[int], episodes: Sequence[int], seconds: float) -> bool:
+        whole = True
+        for number, resetter in self._resetters.items():
+            resetter.is_seeded, deadline = False, time.perf_counter() + seconds / len(self.envs)
+            for episode in range(seeded[number], episodes[number]):
+                if episode > seeded[number] and time.perf_counter() > deadline:
+                    whole = False
+                    break
+                resetter(self._seed(number, episode))
+        return whole
+
+    def call(self, name: Member, *args: Any, **kwargs: Any) -> list[Any]:
+        if callable(name):
+            return [name(env, *args, **kwargs) for env in self.envs.values()]
         found = [env.get_wrapper_attr(name) for env in self._having(name)]
         return [member(*args, **kwargs) if callable(member) else member for member in found]
 
@@ -138,7 +167,7 @@ class LocalCopies(Copies):
         rows.write_obs(rows.obs, row, copy, obs)
         self.observations[copy] = obs
         if rows.mask is not None:
-            if (mask := find_mask(info, self._mask_methods[copy])) is None:
+            if (mask := self._mask(copy, obs, info)) is None:
                 raise Malformed("info has no 'action_mask', though it had one at the first reset")
             rows.mask[row, copy] = rows.spaces.masks.read_legal(mask)
         elif info and self._may_mask and "action_mask" in info:
@@ -146,24 +175,27 @@ class LocalCopies(Copies):
                 "info has an 'action_mask', though it had none at the reset that the agent was built on"
             )
 
+    def _mask(self, copy: int, obs: Any, info: dict[str, Any]) -> Any:
+        spaces = self.rows.spaces
+        return spaces.observed_mask(obs) if spaces.mask_in_obs else find_mask(info, self._mask_methods[copy])
+
     def _end(self, row: int, copy: int, obs: Any, info: dict[str, Any]) -> None:
         self.rows.write_obs(self.rows.final_obs, row, copy, obs)
         if self.rows.mask is not None:
-            self.rows.write_final_mask(row, copy, find_mask(info, self._mask_methods[copy]))
-        self._finished.append(Episode(copy, float(self.returns[copy]), self._ages[copy], dict(info or {})))
+            self.rows.write_final_mask(row, copy, self._mask(copy, obs, info))
+        self._finished.append(Episode(copy, float(self.returns[copy]), self._ages[copy], copy_of(info or {})))
         self._begin(row, copy, self._episodes[copy] + 1)
 
     def _begin(self, row: int, copy: int, episode: int) -> None:
         self._ages[copy], self.returns[copy], self._episodes[copy] = 0, 0.0, episode % EPISODES
         try:
-            self._show(row, copy, *reset(self.envs[copy], self._seed(copy, episode % EPISODES)))
+            self._show(row, copy, *self._resetters[copy](self._seed(copy, episode % EPISODES)))
         except Malformed as fault:
             raise misbehaved(copy, 0, fault) from None
-
-
-def reset_seed(seed: int, stream: Stream, *place: int) -> int:
-    """Below 2**31, which every simulator and NumPy's legacy seeding take."""
-    return int(entropy(seed, stream, *place)[0]) >> 1
+        except SystemExit as error:
+            raise exited(error, copy, 0) from error.__cause__
+        if self._taps:
+            self._taps[copy].take()  # a wrapper may step during its reset
 
 
 def step_fault(error: ValueError) -> str | None:
@@ -173,20 +205,20 @@ def step_fault(error: ValueError) -> str | None:
     return _OLD_STEP if "expected 5, got 4" in str(error) else None
 
 
-def reset(env: Any, seed: int) -> tuple[Any, dict[str, Any]]:
-    try:
-        result = env.reset(seed=seed)
-    except TypeError as error:
-        if re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)):
-            raise Malformed("reset must take the keyword arguments seed and options") from None
-        raise
-    except ValueError as error:  # perhaps from inside a wrapper
-        if "values to unpack (expected 2" in str(error):
-            raise Malformed(_OLD_RESET) from error
-        raise
-    if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], Mapping):
-        raise Malformed(_OLD_RESET)
-    return result
+def exited(error: SystemExit, copy: int, step: int) -> BaseException:
+    """An exit with status 0 from inside an environment would pass for a run that has finished."""
+    if error.code or came_from_a_signal(error):
+        return error
+    return misbehaved(copy, step, "the environment called sys.exit")
+
+
+def copy_of(value: Any) -> Any:
+    """An `info` as it is now, since its containers and arrays may be used again. Other objects stay."""
+    if isinstance(value, Mapping):
+        return {key: copy_of(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(copy_of, value))
+    return value.copy() if isinstance(value, np.ndarray | set | collections.deque) else value
 
 
 def mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:

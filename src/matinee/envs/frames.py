@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from matinee.spaces.observations import Observations
+from matinee.spaces.parts import without_text
 
 
 class FrameStack(gymnasium.Wrapper):
@@ -17,8 +18,9 @@ class FrameStack(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, frames: int) -> None:
         super().__init__(env)
-        self.frames, self._single = frames, Observations(env.observation_space)
-        self.observation_space = batch_space(env.observation_space, frames)
+        space, self.text_left_out = without_text(env.observation_space)
+        self.frames, self._single = frames, Observations(space)
+        self.observation_space = batch_space(space, frames)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(**kwargs)

@@ -1,23 +1,22 @@
 """From a name that the user typed to the thing that it names."""
 
 import ast
-import functools
+import contextlib
 import importlib
-import importlib.util
 import inspect
-import sys
+import pkgutil
+import re
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import cloudpickle
 import gymnasium
-from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from matinee.envs import atari
+from matinee.envs.files import import_file
 from matinee.envs.twins import TWINS
-from matinee.errors import InputError, unknown
+from matinee.errors import InputError, MissingExtraError, unknown
 
 
 def find_env(name: str) -> Any:
@@ -54,17 +53,32 @@ def find_wrapper(text: str) -> Callable[[Any], Any]:
     return lambda env: wrapper(env, *args, **kwargs)
 
 
-def _find_id(name: str, others: tuple[str, ...] = ()) -> Any:
-    if name in TWINS:
-        return TWINS[name]
-    if name.startswith("ALE/"):
-        atari.register()
+def registered(name: str) -> EnvSpec | None:
+    """Gymnasium's entry for an id. ALE's games are registered when one may be meant."""
     try:
         namespace, stem, version = parse_env_id(name)
-        version = find_highest_version(namespace, stem) if version is None else version
-        return gymnasium.registry[get_env_id(namespace, stem, version)]
-    except gymnasium.error.Error, KeyError:
-        raise unknown("environment", name, [*gymnasium.registry, *TWINS, *others]) from None
+    except gymnasium.error.Error:
+        return None
+    if namespace == "ALE" or stem.endswith(("NoFrameskip", "Deterministic")):
+        atari.register()
+    elif namespace is None and find_highest_version(None, stem) is None:
+        with contextlib.suppress(MissingExtraError):
+            atari.register()  # for the likes of Pong-v4
+    version = find_highest_version(namespace, stem) if version is None else version
+    return gymnasium.registry.get(get_env_id(namespace, stem, version))
+
+
+def _find_id(name: str, others: tuple[str, ...] = ()) -> Any:
+    if found := TWINS.get(name) or registered(name):
+        return found
+    stem = re.split(r"[^a-z]", name.lower())[0]
+    alike = [m.name for m in pkgutil.iter_modules() if len(stem) > 3 and stem in m.name.lower().split("_")]
+    if alike and not others:
+        raise InputError(
+            f"Unknown environment {name!r}: if {alike[0]} registers it, write {alike[0]}:{name}."
+        )
+    error = unknown("environment", name, [*gymnasium.registry, *TWINS, *others])
+    raise error if others else InputError(f"{error} If a package registers it, write PACKAGE:{name}.")
 
 
 def _callables(members: dict[str, Any]) -> tuple[str, ...]:
@@ -73,7 +87,7 @@ def _callables(members: dict[str, Any]) -> tuple[str, ...]:
 
 def _import(where: str) -> ModuleType:
     if where.endswith(".py"):
-        return _run_file(Path(where).expanduser().resolve())
+        return import_file(where)
     try:
         return importlib.import_module(where)
     except ModuleNotFoundError as error:
@@ -82,16 +96,3 @@ def _import(where: str) -> ModuleType:
         raise InputError(
             f"There is no module {where!r}: install it, or name a file, as in env.py:Name."
         ) from None
-
-
-@functools.cache
-def _run_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise InputError(f"There is no file {str(path)!r}.")
-    name = f"_matinee_{len(sys.modules)}_{path.stem.replace('.', '_')}"  # never the name of a real module
-    spec: Any = importlib.util.spec_from_file_location(name, path)
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))  # for the files beside it
-    spec.loader.exec_module(module)
-    cloudpickle.register_pickle_by_value(module)  # so that it reaches other processes and machines
-    return module

@@ -1,6 +1,7 @@
 """How to make an environment, as a value that can be called, sent to a worker and described in a file."""
 
 import dataclasses
+import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ from matinee.algorithms.settings import CODE
 from matinee.envs import atari
 from matinee.envs.compiled import CompiledEnv
 from matinee.envs.frames import FrameStack
-from matinee.envs.names import find_env, find_wrapper
+from matinee.envs.names import find_env, find_wrapper, registered
 from matinee.envs.twins import TWINS
 from matinee.errors import InputError, whole_number
 from matinee.extras import missing_extra
@@ -25,7 +26,7 @@ class Environment:
     """An environment with its keyword arguments, wrappers and frame stacking. Call it to make a copy.
 
     `env` is an id, `file.py:Name`, `module:Name`, a class or a factory. Wrappers are functions of an
-    environment, or their names as on the command line. `frame_stack` is 4 for `ALE/` ids, otherwise 1.
+    environment, or their names as on the command line. `frame_stack` is 4 for Atari games, otherwise 1.
     """
 
     def __init__(
@@ -48,8 +49,11 @@ class Environment:
             find_wrapper(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in wrappers
         ]
         self._is_id = isinstance(env, str) and ":" not in env
+        # Whoever wraps an older id, such as PongNoFrameskip-v4, is taken to prepare the game themselves.
         self._is_atari = (
-            getattr(self._maker, "namespace", None) == "ALE" and self.kwargs.get("obs_type") != "ram"
+            atari.is_game(self._maker)
+            and self.kwargs.get("obs_type", getattr(self._maker, "kwargs", {}).get("obs_type")) != "ram"
+            and self.kwargs.get("prepare", self._maker.namespace == "ALE" or not wrappers)  # type: ignore[union-attr]
         )
         usual = atari.FRAMES if self._is_atari else 1
         self.frame_stack = usual if frame_stack is None else whole_number("frame_stack", frame_stack, 1, 1024)
@@ -85,19 +89,16 @@ class Environment:
     def from_json(data: Mapping[str, Any]) -> Environment | None:
         """The environment that a file describes, or None if that would take code which the file names."""
         name = str(data["name"])
-        known = (
-            name in TWINS
-            or name.startswith("ALE/")
-            or any(name in (key, key.rpartition("-")[0]) for key in gymnasium.registry)
-        )
-        if not data["by_id"] or ":" in name or not known:
+        if not data["by_id"] or ":" in name or not (name in TWINS or registered(name)):
             return None
         return Environment(name, kwargs=data["kwargs"], frame_stack=data["frame_stack"])
 
     def _make(self, kwargs: dict[str, Any]) -> Any:
         try:
-            if self._is_atari:
+            if atari.is_game(self._maker):
                 atari.register()  # a worker has not yet
+                kwargs.pop("prepare", None)
+            if self._is_atari:
                 return atari.make(self._maker, **kwargs)
             if isinstance(self._maker, EnvSpec):
                 # We check each step ourselves, and never step before a reset.
@@ -114,6 +115,26 @@ class Environment:
             if refused and refused[1] in kwargs:
                 raise InputError(f"{self.name} takes no keyword argument {refused[1]!r}.") from error
             raise
+
+
+def as_it_was_made(env: Any, saved: Mapping[str, Any] | None, *, same: bool) -> Any:
+    """A class, factory or name that is given again gets the keyword arguments and frame stack in `saved`.
+
+    It must have the saved name or, if it stands for the `same` environment, any name of its own.
+    """
+    if not saved or not (isinstance(env, str | type) or inspect.isroutine(env)):
+        return env
+    name = env if isinstance(env, str) else _name(env)
+    renamed = name.rpartition(":")[2] != saved["name"].rpartition(":")[2]
+    if name == "<lambda>" or (renamed and not (same and isinstance(env, str | type))):
+        return env
+    lost = [f"the argument {key}" for key, value in saved["kwargs"].items() if value == CODE]
+    if lost := lost + [f"the wrapper {wrapper}" for wrapper in saved["wrappers"]]:
+        raise InputError(
+            f"The environment had {lost[0]}, which no file can hold: "
+            f"pass it whole, as Environment({name}, kwargs=..., wrappers=...)."
+        )
+    return Environment(env, kwargs=saved["kwargs"], frame_stack=saved["frame_stack"])
 
 
 def _as_saved(value: Any) -> Any:

@@ -56,7 +56,7 @@ class Rows:
         self.number(0)
         self._numbers = self.buffers[0]
         space = spaces.observation_space
-        self._plain = (space.shape, space.dtype) if isinstance(space, Box) else None
+        self._plain = (space.shape, space.dtype) if isinstance(space, Box) and not spaces.precise else None
 
     def write_obs(
         self, views: list[np.ndarray], row: int, copy: Any, obs: Any, batch: tuple[int, ...] = ()

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from matinee.compiler import Stream
-from matinee.envs.copies import Copies, Episode, reset, reset_seed, step_fault
+from matinee.envs.copies import Copies, Episode, Member, copy_of, exited, step_fault
 from matinee.envs.rows import EPISODE, EPISODES, REWARD, TERMINATED, TRUNCATED, VALID, Rows, T, misbehaved
+from matinee.envs.seeding import reset, reset_seed
+from matinee.envs.wrappers import tap_rewards
 from matinee.errors import EnvError, unknown
+from matinee.spaces import Spaces
 from matinee.spaces.parts import Malformed
 
 
@@ -32,6 +35,12 @@ def find_masks(vector: Any, info: Mapping[str, Any], ask: bool) -> list[Any]:
     return masks
 
 
+def unbatch(spaces: Spaces, obs: Any, size: int) -> list[Any]:
+    given = spaces.observations.given
+    parts = [part.read(obs, (size,)) for part in given.parts]
+    return [given.treedef.unflatten(part[index] for part in parts) for index in range(size)]
+
+
 def has_mask_method(vector: Any) -> bool:
     inner = getattr(vector, "unwrapped", vector)
     return hasattr(inner, "call") and all(inner.call("has_wrapper_attr", "action_masks"))
@@ -45,10 +54,11 @@ class VectorCopies(Copies):
         self._seed, self._stream, self._mode = seed, stream, autoreset_mode(vector)
         self._asks = rows.mask is not None and has_mask_method(vector)
         self._finished: list[Episode] = []
+        self._taps = tap_rewards(vector)
 
     @property
     def observations(self) -> list[Any]:
-        return list(iterate(batch_space(self.rows.spaces.observation_space, self.rows.copies), self._obs))
+        return unbatch(self.rows.spaces, self._obs, self.rows.copies)
 
     def reset(self, episodes: Sequence[int]) -> None:
         self._dummy = np.zeros(self.rows.copies, bool)  # whose next step is the reset of next-step mode
@@ -56,6 +66,7 @@ class VectorCopies(Copies):
         self.rows.outcome[0] = 0
         self.rows.outcome[0, :, EPISODE] = np.mod(episodes, EPISODES)
         obs, info = reset(self.vector, reset_seed(self._seed, self._stream, int(sum(episodes))))
+        self._true_rewards()
         self._show(0, obs, info)
 
     def wake(self) -> None:
@@ -73,6 +84,8 @@ class VectorCopies(Copies):
             if fault := step_fault(error):
                 raise self._misbehaved(row, fault) from None
             raise
+        except SystemExit as error:
+            raise exited(error, 0, int(rows.outcome[row - 1, 0, T]) + 1) from error.__cause__
         valid = ~self._dummy if idle is None else ~self._dummy & ~np.asarray(idle)
         self._idled |= idle is not None
         ended = np.logical_or(terminated, truncated).reshape(rows.copies)
@@ -82,7 +95,9 @@ class VectorCopies(Copies):
         outcome[:, VALID] = valid
         outcome[:, T] = (before[:, T] + 1) * (valid & ~ended)
         outcome[:, EPISODE] = (before[:, EPISODE] + (valid & ended)) % EPISODES
-        self.returns += np.where(valid, np.reshape(reward, rows.copies), 0)
+        self.returns += np.where(
+            valid, self._true_rewards() if self._taps else np.reshape(reward, rows.copies), 0
+        )
         if self._mode == AutoresetMode.NEXT_STEP:
             self._dummy = ended
         if ended.any():
@@ -91,7 +106,9 @@ class VectorCopies(Copies):
                 obs, info = self._reset_some(row, obs, info, ended)
         self._show(row, obs, info)
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+    def call(self, name: Member, *args: Any, **kwargs: Any) -> list[Any]:
+        if callable(name):
+            return [name(self.vector, *args, **kwargs)]
         inner = self._having(name)
         if hasattr(inner, "call"):
             return list(inner.call(name, *args, **kwargs))
@@ -122,9 +139,12 @@ class VectorCopies(Copies):
         final_info = info.get("final_info", {}) if same_step else info
         if not same_step:
             self._write(rows.final_obs, row, obs)
-        masks = (
-            find_masks(self.vector, final_info, self._asks and not same_step) if rows.mask is not None else []
-        )
+        if rows.mask is None:
+            masks = []
+        elif same_step and rows.spaces.mask_in_obs:
+            masks = [rows.spaces.observed_mask(final) for final in info["final_obs"]]
+        else:
+            masks = self._masks(obs, final_info, self._asks and not same_step)
         for copy in copies:
             length = int(rows.outcome[row - 1, copy, T]) + 1
             try:
@@ -135,7 +155,7 @@ class VectorCopies(Copies):
             except Malformed as fault:
                 raise misbehaved(copy, length, fault) from None
             self._finished.append(
-                Episode(copy, float(self.returns[copy]), length, _of_copy(final_info, copy))
+                Episode(copy, float(self.returns[copy]), length, copy_of(_of_copy(final_info, copy)))
             )
             self.returns[copy] = 0
 
@@ -157,7 +177,7 @@ class VectorCopies(Copies):
         self._write(rows.obs, row, obs)
         if rows.mask is None:
             return
-        for copy, mask in enumerate(find_masks(self.vector, info, self._asks)):
+        for copy, mask in enumerate(self._masks(obs, info, self._asks)):
             try:
                 if mask is None and not dummy[copy]:
                     raise Malformed("info has no 'action_mask', though it had one at the first reset")
@@ -166,6 +186,15 @@ class VectorCopies(Copies):
                 )
             except Malformed as fault:
                 raise misbehaved(copy, int(rows.outcome[row, copy, T]), fault) from None
+
+    def _masks(self, obs: Any, info: Mapping[str, Any], ask: bool) -> list[Any]:
+        spaces = self.rows.spaces
+        if spaces.mask_in_obs:
+            return spaces.observed_mask(obs, self.rows.copies)
+        return find_masks(self.vector, info, ask)
+
+    def _true_rewards(self) -> np.ndarray:
+        return np.hstack([np.zeros(0), *(tap.take() for tap in self._taps)])
 
     def _write(self, views: list[np.ndarray], row: int, obs: Any) -> None:
         try:

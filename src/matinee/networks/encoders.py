@@ -116,7 +116,7 @@ class _Custom(eqx.Module):
         if not isinstance(module, eqx.Module) or not callable(module):
             raise InputError(f"network must return a callable Equinox module, not {type(module).__name__}.")
         self.weights, self.rest = eqx.partition(module, eqx.is_array)
-        features = jax.eval_shape(lambda obs: module(obs), seen.example())
+        features = jax.eval_shape(lambda obs: module(obs), seen.rounded(seen.example()))
         if getattr(features, "ndim", None) != 1:
             raise InputError(f"The network must map one observation to one vector, but gave {features}.")
         self.size = features.shape[0]

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from matinee.algorithms.base import Algorithm
-from matinee.envs.copies import Episode
-from matinee.envs.rows import EPISODES, Rows
+from matinee.envs.copies import Episode, Member
+from matinee.envs.rows import Rows
 from matinee.envs.source import make_copies
 from matinee.parallel.crew import Build, Crew
 from matinee.parallel.share import Share
@@ -17,7 +17,7 @@ from matinee.parallel.worker import Worker
 from matinee.spaces import Spaces
 from matinee.training.collector import Collector
 from matinee.training.program import Program, State
-from matinee.training.tally import info_means
+from matinee.training.tally import episode_means
 from matinee.training.trainer import Trainer
 
 
@@ -64,9 +64,9 @@ class AsynchronousTrainer(Trainer):
         """`staleness` is how many other updates came between a policy and its own gradient, on average."""
         own = {"staleness": self._lag / self._updates if self._updates else math.nan}
         episodes, self._episodes, self._updates, self._lag = self._episodes, [], 0, 0
-        return super().report() | own | info_means(episodes)
+        return super().report() | own | episode_means(episodes)
 
-    def call_env(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+    def call_env(self, name: Member, *args: Any, **kwargs: Any) -> list[Any]:
         self._settle()
         return self.crew.call_env(name, args, kwargs)
 
@@ -106,6 +106,4 @@ class Roller(Share):
         self.program = program = Program.of(algorithm, spaces)
         rows = Rows(spaces, program.rollout_steps, program.copies)
         self.copies = make_copies(factory, range(program.copies), rows, seed, group=index)
-        self.collector = Collector(program, self.copies)
-        # No predecessor can have had more episodes than the run has steps, so none is met twice.
-        self.collector.restart([steps % EPISODES] * program.copies)
+        self.collector = Collector(program, self.copies, steps)

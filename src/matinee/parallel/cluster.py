@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from matinee.envs import files
 from matinee.errors import InputError
 from matinee.extras import import_extra
 from matinee.parallel.host import BUILD, Host, opened
@@ -33,6 +34,7 @@ class Cluster:
         self, address: str, wanted: int | None, *, at_least: int | None = None, cpus: int = 1
     ) -> None:
         ray = _join(address)
+        files.send_by_value()
         total = int(ray.cluster_resources().get("CPU", 0)) // cpus
         wanted = wanted or total
         deadline = time.monotonic() + GRACE  # workers that were just closed take a moment to give theirs back
@@ -71,7 +73,13 @@ class RayWorker(Worker):
         ray = _ray()
         try:
             answer = ray.get(self._answers[0])
-        except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
+        except (
+            ray.exceptions.RayActorError,
+            ray.exceptions.ObjectLostError,
+            ray.exceptions.OutOfMemoryError,
+            ray.exceptions.NodeDiedError,
+            ray.exceptions.WorkerCrashedError,
+        ) as error:
             self.close(0)
             raise WorkerDied(f"A Ray actor was lost: {' '.join(str(error).split())}") from None
         self._answers.popleft()

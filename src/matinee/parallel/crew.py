@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from matinee.errors import TrainingError
-from matinee.parallel.host import catch_up
+from matinee.parallel.host import catch_up, registered_environments
 from matinee.parallel.worker import GRACE, Worker, WorkerDied, close_all, request
 
 Build = Callable[[], Any]
@@ -85,24 +85,25 @@ class Crew:
                 with contextlib.suppress(Exception):
                     yield index, worker.receive()
 
-    def call_env(self, name: str, args: Any, kwargs: Any) -> list[Any]:
+    def call_env(self, name: Any, args: Any, kwargs: Any) -> list[Any]:
         """For workers whose objects have environment copies, and no requests."""
         order = request("call_env", name, args, kwargs)
-        results = [result for share in self._tell_all(order) for result in share]
-        self._orders[self._calls, None] = order
-        self._calls += 1
+        results = [result for share in self.tell_all(order) for result in share]
+        if isinstance(name, str) or args:  # our own functions change nothing unless they have arguments
+            self._orders[self._calls, None] = order
+            self._calls += 1
         return results
 
     def set_env_attr(self, name: str, value: Any) -> None:
-        self._tell_all(order := request("set_env_attr", name, value))
+        self.tell_all(order := request("set_env_attr", name, value))
         self._orders.pop((self._calls, name), None)  # no call has seen the earlier value
         self._orders[self._calls, name] = order
 
-    def close(self) -> None:
+    def close(self, seconds: float = GRACE) -> None:
         workers, self.workers = self.workers, []
-        close_all(workers)
+        close_all(workers, seconds)
 
-    def _tell_all(self, order: bytes) -> list[Any]:
+    def tell_all(self, order: bytes) -> list[Any]:
         results: dict[int, Any] = {}
         try:
             while len(results) < len(self.workers):
@@ -115,7 +116,10 @@ class Crew:
         return [results[index] for index in sorted(results)]
 
     def _hire(self, index: int) -> Worker:
-        worker = self._start(functools.partial(catch_up, self._build(index), list(self._orders.values())))
+        orders = list(self._orders.values())
+        worker = self._start(
+            functools.partial(catch_up, registered_environments(), self._build(index), orders)
+        )
         self._building.add(worker)
         self._started[index] = time.monotonic()
         return worker

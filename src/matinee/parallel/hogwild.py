@@ -175,7 +175,7 @@ def _learn(
     key, acted = program.update_key(state), program.acting_layout.unpack(acting).policy
     state, sums, rollout = program.observe(state, sums, transitions(program, recording))
     latest, normalizer = state.weights
-    grads, metrics = algorithm.gradient(acted, normalizer.apply(rollout), key)
+    grads, metrics = algorithm.gradient(acted, normalizer.apply(rollout, program.spaces), key)
     change, optimizer = algorithm.step(grads, latest.optimizer)
     learner = OnPolicyState(optax.tree.add(latest.policy, change), optimizer)
     state = state._replace(weights=Weights(learner, normalizer))
@@ -209,12 +209,12 @@ def _pack_own(program: Program, state: State, sums: Any) -> list[Any]:
     return _own_layout(program).pack((_private(program, state), sums))
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=1)
 def _own_layout(program: Program) -> Layout:
     return Layout.of((_private(program, program.state_layout.example()), program.tally.zeros()), as_state)
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=1)
 def _layouts(program: Program) -> tuple[Layout, Layout]:
     """For the policy, and for the optimiser's and the normaliser's statistics."""
     (policy, optimizer), normalizer = program.weight_shapes

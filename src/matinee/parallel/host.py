@@ -1,10 +1,13 @@
 """A worker's side: it holds one object, and calls its methods on request. This module does not import JAX."""
 
 import contextlib
+import dataclasses
+import importlib
 import os
 import pickle
 import select
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -53,8 +56,24 @@ class Host:
             self._object.close()
 
 
-def catch_up(build: Callable[[], Any], requests: Sequence[bytes]) -> Any:
-    """Build an object, and have it do what its predecessors were told."""
+def registered_environments() -> dict[str, bytes]:
+    """The ids that packages and scripts have added to Gymnasium's, which a new process would not know."""
+    found = {}
+    for name, spec in sys.modules["gymnasium"].registry.items() if "gymnasium" in sys.modules else ():
+        with contextlib.suppress(Exception):  # an entry may hold anything, and may never be needed
+            if str(spec.entry_point).startswith("__main__:"):  # a worker has another main module
+                maker = getattr(sys.modules["__main__"], spec.entry_point.partition(":")[2])
+                spec = dataclasses.replace(spec, entry_point=maker)
+            found[name] = cloudpickle.dumps(spec)
+    return found
+
+
+def catch_up(environments: dict[str, bytes], build: Callable[[], Any], requests: Sequence[bytes]) -> Any:
+    """Register the `environments`, build an object, and have it do what its predecessors were told."""
+    for name, spec in environments.items():
+        if name not in (registry := importlib.import_module("gymnasium").registry):
+            with contextlib.suppress(Exception):
+                registry.setdefault(name, pickle.loads(spec))
     built = build()
     for method, args in map(pickle.loads, requests):
         getattr(built, method)(*args)
@@ -97,7 +116,7 @@ class Listener:
 def serve(descriptor: int, parent: int, patience: float) -> None:
     """A worker process's whole life."""
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as after Ctrl-C
+    signal.signal(signal.SIGTERM, _interrupt_once)
     os.set_inheritable(descriptor, False)
     host, connection, listener = Host(), Connection(descriptor), Listener(descriptor, patience)
     with contextlib.closing(host), contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
@@ -106,10 +125,17 @@ def serve(descriptor: int, parent: int, patience: float) -> None:
             connection.send_bytes(host.answer(connection.recv_bytes()))
 
 
+def _interrupt_once(*_: object) -> None:
+    """Clean up as after Ctrl-C, undisturbed by a second SIGTERM: a scheduler and the parent each send one."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def _die_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.25)
-    time.sleep(2)  # the main thread's chance to close its environments
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(2)  # the main thread's chance to write a checkpoint and close its environments
     os._exit(1)
 
 

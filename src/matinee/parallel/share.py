@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from matinee.envs.copies import Copies, Episode
+from matinee.envs.copies import Copies, Episode, Member
 from matinee.training.tally import info_numbers
 
 
@@ -11,7 +11,7 @@ class Share:
 
     copies: Copies
 
-    def call_env(self, name: str, args: Any, kwargs: Any) -> list[Any]:
+    def call_env(self, name: Member, args: Any, kwargs: Any) -> list[Any]:
         return self.copies.call(name, *args, **kwargs)
 
     def set_env_attr(self, name: str, value: Any) -> None:

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from matinee.envs.copies import Copies, Episode
+from matinee.envs.copies import Copies, Episode, Member
 from matinee.envs.rows import Rows
-from matinee.envs.source import make_copies
+from matinee.envs.source import Source, make_copies
 from matinee.errors import TrainingError
 from matinee.machine import cores
 from matinee.parallel.crew import Crew
 from matinee.parallel.memory import SharedMemory
 from matinee.parallel.share import Share
-from matinee.parallel.worker import LocalWorker, WorkerDied
+from matinee.parallel.worker import LocalWorker, WorkerDied, request
 from matinee.spaces import Spaces
 
 _PATIENCE = 5e-4  # longer than the wait between two steps, far shorter than an update
@@ -27,9 +27,9 @@ class SpreadCopies(Copies):
     """This process steps the first share, and a worker each of the others. No number depends on how many."""
 
     def __init__(
-        self, factory: Any, spaces: Spaces, steps: int, copies: int, seed: int, processes: int
+        self, source: Source, spaces: Spaces, steps: int, copies: int, seed: int, processes: int
     ) -> None:
-        memory = SharedMemory.new()
+        factory, memory = source.factory, SharedMemory.new()
         self.rows = Rows(spaces, steps, copies, memory)
         ends = [copies * share // processes for share in range(processes + 1)]
         own, *theirs = itertools.starmap(range, itertools.pairwise(ends))
@@ -42,7 +42,7 @@ class SpreadCopies(Copies):
         )
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._crew.close)
-            self._own = make_copies(factory, own, self.rows, seed)
+            self._own = source.training_copies(self.rows, seed, own)
             on_failure.callback(self._own.close)
             list(self._crew.drain())
             on_failure.pop_all()
@@ -61,7 +61,11 @@ class SpreadCopies(Copies):
             order = "step", (row, actions, idle)
         self._together(order, self._own.step, row, actions, idle)
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+    def rewind(self, seeded: Sequence[int], episodes: Sequence[int], seconds: float) -> bool:
+        theirs = self._crew.tell_all(request("rewind", seeded, episodes, seconds))
+        return self._own.rewind(seeded, episodes, seconds) and all(theirs)
+
+    def call(self, name: Member, *args: Any, **kwargs: Any) -> list[Any]:
         list(self._crew.drain())
         theirs = self._crew.call_env(name, args, kwargs)
         return self._own.call(name, *args, **kwargs) + theirs
@@ -109,6 +113,9 @@ class _Stepper(Share):
 
     def reset(self, episodes: Sequence[int]) -> None:
         self.copies.reset(episodes)
+
+    def rewind(self, seeded: Sequence[int], episodes: Sequence[int], seconds: float) -> bool:
+        return self.copies.rewind(seeded, episodes, seconds)
 
     def step(self, row: int, actions: Any, idle: Sequence[bool] | None) -> list[Episode] | None:
         self.copies.step(row, actions, idle)

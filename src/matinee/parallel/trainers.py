@@ -73,7 +73,7 @@ def prepare_trainer(
 
     def make_copies() -> Copies:
         if count > 1:
-            return SpreadCopies(source.factory, spaces, program.rollout_steps, program.copies, seed, count)
+            return SpreadCopies(source, spaces, program.rollout_steps, program.copies, seed, count)
         return source.training_copies(Rows(spaces, program.rollout_steps, program.copies), seed)
 
     GymnasiumTrainer.start_compiling(program)

@@ -169,8 +169,8 @@ class LocalWorker(Worker):
         return WorkerDied(f"Worker process {self.process.pid} {how}{hint}.")
 
 
-def close_all(workers: Sequence[Worker]) -> None:
-    deadline = time.monotonic() + GRACE
+def close_all(workers: Sequence[Worker], seconds: float = GRACE) -> None:
+    deadline = time.monotonic() + seconds
     with contextlib.ExitStack() as stack:
         for worker in workers:
             stack.callback(lambda worker=worker: worker.close(max(0, deadline - time.monotonic())))  # type: ignore[misc]

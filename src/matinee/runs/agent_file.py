@@ -8,15 +8,17 @@ from matinee.algorithms.base import Algorithm
 from matinee.algorithms.catalogue import algorithm_class, algorithm_name
 from matinee.envs.names import find_env
 from matinee.envs.recipe import Environment
+from matinee.envs.wrappers import Statistics
 from matinee.errors import FileError, InputError, whole_number
-from matinee.runs import tensor_file
+from matinee.runs import migrations, tensor_file
 from matinee.runs.folder import check_one_run
-from matinee.runs.naming import Mismatch, from_named, to_named
+from matinee.runs.naming import Mismatch, from_named, taken_from, to_named, within
 from matinee.spaces import Spaces
 from matinee.training.program import Program, Weights
 
-VERSION = 1
+VERSION = 2
 NAME = "agent.safetensors"  # in a run folder
+WRAPPERS = "wrappers"  # the prefix of their statistics
 
 
 class SavedAgent(NamedTuple):
@@ -26,6 +28,8 @@ class SavedAgent(NamedTuple):
     steps: int
     seed: int
     env: dict[str, Any]  # see `Source.to_json`
+    random_until: int  # the steps of random actions that it began with; -1 if it began as another agent
+    statistics: Statistics  # of Gymnasium's normalising wrappers
 
     def header(self) -> dict[str, Any]:
         return {
@@ -35,10 +39,16 @@ class SavedAgent(NamedTuple):
             "steps": self.steps,
             "seed": self.seed,
             "env": self.env,
+            "random_until": self.random_until,
         }
 
+    def wrapper_arrays(self) -> tensor_file.Arrays:
+        return within(WRAPPERS, self.statistics)
+
     def write(self, path: Path) -> None:
-        tensor_file.write(path, "agent", VERSION, self.header(), to_named(self.weights))
+        tensor_file.write(
+            path, "agent", VERSION, self.header(), to_named(self.weights) | self.wrapper_arrays()
+        )
 
     @staticmethod
     def read(path: Path, algorithm: Algorithm | None = None) -> SavedAgent:
@@ -48,6 +58,8 @@ class SavedAgent(NamedTuple):
             path /= NAME
         header, arrays = tensor_file.read(path, "agent", VERSION)
         try:
+            migrations.upgrade(header, arrays)
+            random_until = whole_number("random_until", header["random_until"], -1)
             spaces = Spaces.from_json(header["spaces"])
             saved = algorithm or algorithm_of(header["algorithm"], header["settings"])
             steps = whole_number("steps", header["steps"], 0)
@@ -60,15 +72,15 @@ class SavedAgent(NamedTuple):
             raise FileError(f"Cannot load {str(path)!r}. {error}") from error
         except (ValueError, TypeError, LookupError, AssertionError, AttributeError, OverflowError) as error:
             raise FileError(f"{str(path)!r} has a malformed header ({error!r}).") from error
-        saved = saved.fitted_to(spaces)
+        saved, statistics = saved.fitted_to(spaces), taken_from(WRAPPERS, arrays)
         try:
             weights = from_named(Program.of(saved, spaces).weight_shapes, arrays)
-            if extra := arrays.keys() - to_named(weights).keys():
+            if extra := arrays.keys() - to_named(weights).keys() - within(WRAPPERS, statistics).keys():
                 raise Mismatch(f"it also has {min(extra)}")
         except Mismatch as error:
             whose = "the algorithm given" if algorithm else "its own settings"
             raise FileError(f"{str(path)!r} does not fit {whose}: {error}.") from None
-        return SavedAgent(saved, spaces, weights, steps, seed, env)
+        return SavedAgent(saved, spaces, weights, steps, seed, env, random_until, statistics)
 
 
 def recipe_of(env: dict[str, Any], role: str = "environment") -> Environment:

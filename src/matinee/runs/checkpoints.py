@@ -1,42 +1,38 @@
 """All that a run needs in order to go on exactly. The two newest checkpoints are kept."""
 
+import dataclasses
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
 from matinee.algorithms import settings
-from matinee.algorithms.off_policy import OffPolicy
 from matinee.errors import FileError
-from matinee.runs import replay_files, tensor_file
+from matinee.runs import migrations, replay_files, tensor_file
 from matinee.runs.history import History
-from matinee.runs.naming import Mismatch, from_named, to_named
+from matinee.runs.naming import Mismatch, from_named, taken_from, to_named, within
 from matinee.runs.replay_files import Piece
 from matinee.spaces import Spaces
 from matinee.training.journal import Journal
 from matinee.training.program import Program, State
-from matinee.training.replay import Replay
 
-VERSION = 1
+VERSION = 2
 
 
 class Checkpoint(NamedTuple):
     header: dict[str, Any]
+    program: Program
     state: State
     history: History
-    replay: Replay | None
-    place: tensor_file.Arrays
+    arrays: tensor_file.Arrays
+    folder: Path
 
     def restore(self, journal: Journal) -> None:
-        """Give the rest to a trainer that was made from `state`."""
-        trainer, tally = journal.trainer, journal.trainer.program.tally
-        if self.replay:
-            trainer.replay = None  # so that there are never three in memory
-            trainer.replay = trainer.put(self.replay)
+        """Give the rest to a trainer that was made from `program` and `state`."""
+        trainer, tally = journal.trainer, self.program.tally
+        if trainer.replay:
+            replay_files.restore(self.folder, _pieces(self.header), trainer)
         tally.names = max(tally.names, tuple(self.header["metrics"]), key=len)  # a report may precede tracing
-        journal.restore(self.header["journal"], self.place)
+        journal.restore(self.header["journal"], taken_from("place", self.arrays))
 
 
 class Checkpoints:
@@ -44,7 +40,14 @@ class Checkpoints:
         self._folder = folder
         self._kept: dict[str, list[Piece]] = {}  # oldest first
 
-    def write(self, header: dict[str, Any], state: State, history: History, journal: Journal) -> None:
+    def write(
+        self,
+        header: dict[str, Any],
+        arrays: tensor_file.Arrays,
+        state: State,
+        history: History,
+        journal: Journal,
+    ) -> None:
         """The checkpoint's own file comes last, so it never lists a piece that is not there."""
         trainer, steps, pieces = journal.trainer, int(state.steps), next(reversed(self._kept.values()), [])
         try:
@@ -53,7 +56,7 @@ class Checkpoints:
             (notes, place), (counts, table) = journal.save(), history.to_data()
             header = header | {"journal": notes, "history": counts, "replay": [list(p) for p in pieces]}
             header |= {"metrics": list(trainer.program.tally.names)}
-            arrays = _within("state", to_named(state)) | _within("place", place) | {"history": table}
+            arrays = arrays | within("state", to_named(state)) | within("place", place) | {"history": table}
             name = f"checkpoint-{steps:010}.safetensors"
             tensor_file.write(self._folder / name, "checkpoint", VERSION, header, arrays)
         except FileError:
@@ -73,6 +76,7 @@ class Checkpoints:
             except FileError as error:
                 faults.append(str(error))
                 continue
+            migrations.upgrade(header, arrays)
             _check_same_run(header, program)
             try:
                 checkpoint = self._unpack(header, arrays, program)
@@ -83,7 +87,7 @@ class Checkpoints:
                 warnings.warn(
                     f"{faults[0]} Falling back to the checkpoint at {header['steps']:,} steps.", stacklevel=2
                 )
-            self._kept = {path.name: [Piece(*piece) for piece in header["replay"]]}
+            self._kept = {path.name: _pieces(header)}
             return checkpoint
         if faults:
             raise FileError(
@@ -92,23 +96,26 @@ class Checkpoints:
         return None
 
     def _unpack(self, header: dict[str, Any], arrays: tensor_file.Arrays, program: Program) -> Checkpoint:
-        state = from_named(program.state_layout.example(), _from("state", arrays))
-        replay = None
-        if isinstance(program.algorithm, OffPolicy):
-            replay = replay_files.read(self._folder, program.ring, [Piece(*p) for p in header["replay"]])
+        saved = Spaces.from_json(header["spaces"])
+        spaces = program.spaces.held_as(saved)
+        if spaces.mask_in_obs and not saved.masked:  # a run of format version 1 goes on as it began
+            spaces = dataclasses.replace(spaces, masked=False, mask_in_obs=False)
+        program = Program.of(program.algorithm, spaces)
+        state = from_named(program.state_layout.example(), taken_from("state", arrays))
+        replay_files.check(self._folder, _pieces(header))
         history = History.from_data(header["history"], arrays["history"])
-        return Checkpoint(header, state, history, replay, _from("place", arrays))
+        return Checkpoint(header, program, state, history, arrays, self._folder)
 
     def _remove(self, pattern: str) -> None:
         needed = {*self._kept, *(piece.name for pieces in self._kept.values() for piece in pieces)}
         with tensor_file.writing(self._folder):
             for path in self._folder.glob(f"{pattern}.safetensors"):
                 if path.name not in needed:
-                    path.unlink()
+                    tensor_file.remove(path)
 
 
-def is_finite(tree: Any) -> bool:
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+def _pieces(header: dict[str, Any]) -> list[Piece]:
+    return [Piece(*piece) for piece in header["replay"]]
 
 
 def _check_same_run(header: dict[str, Any], program: Program) -> None:
@@ -119,11 +126,3 @@ def _check_same_run(header: dict[str, Any], program: Program) -> None:
                 f"The run was trained with {name}={header['settings'][name]!r}, not {value!r}: "
                 "to change a setting, start a new run from this one's agent."
             )
-
-
-def _within(prefix: str, arrays: tensor_file.Arrays) -> tensor_file.Arrays:
-    return {f"{prefix}.{name}": array for name, array in arrays.items()}
-
-
-def _from(prefix: str, arrays: tensor_file.Arrays) -> tensor_file.Arrays:
-    return {name.partition(".")[2]: array for name, array in arrays.items() if name.startswith(f"{prefix}.")}

@@ -1,7 +1,9 @@
 """A run's folder, and the lock that leaves it one writer."""
 
 import contextlib
+import itertools
 import os
+import shutil
 import weakref
 from pathlib import Path
 from typing import ClassVar
@@ -10,10 +12,29 @@ import filelock
 
 from matinee.errors import FileError
 from matinee.runs import settings_file
-from matinee.runs.tensor_file import writing
+from matinee.runs.tensor_file import remove, writing
 
 _LOCK = ".lock"
 _PARTIAL = ".*.partial"  # left by a process that was killed while it wrote
+
+
+class Anchored(os.PathLike[str]):
+    """A path that keeps its place if an environment changes the working directory, and its spelling too."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.shown: str = path.shown if isinstance(path, Anchored) else os.fspath(path)
+        self._path = os.path.abspath(path)
+
+    def __fspath__(self) -> str:
+        return self._path
+
+    def __str__(self) -> str:
+        return self.shown
+
+    def __truediv__(self, name: str) -> Anchored:
+        inner = Anchored(Path(self, name))
+        inner.shown = os.path.join(self.shown, name)
+        return inner
 
 
 def check_one_run(folder: Path) -> None:
@@ -31,7 +52,7 @@ def settings_in(folder: Path) -> settings_file.RunSettings:
 
 def check_empty(folder: str | os.PathLike[str]) -> None:
     """Of all but what a run leaves if it is refused or killed before it begins."""
-    path, shown = Path(folder), os.fspath(folder)
+    path, shown = Path(folder), Anchored(folder).shown
     with writing(path):
         if (path / settings_file.NAME).exists():
             raise FileError(f"{shown!r} already holds a run: resume it, or choose another folder.")
@@ -52,7 +73,7 @@ class Folder:
     _held: ClassVar[weakref.WeakValueDictionary[Path, Folder]] = weakref.WeakValueDictionary()
 
     def __init__(self, path: str | os.PathLike[str], *, new: bool) -> None:
-        self.shown, self.path = os.fspath(path), Path(path).resolve()
+        self.shown, self.path = Anchored(path).shown, Path(path).resolve()
         self.learning = False
         with writing(self.path):
             if new:
@@ -70,8 +91,19 @@ class Folder:
             if new:
                 check_empty(path)  # again, now that nobody else can begin here
             for partial in [*self.path.glob(_PARTIAL), *self.path.glob(f"checkpoints/{_PARTIAL}")]:
-                partial.unlink()
+                remove(partial)
         self._held[self.path] = self
+
+    def keep_copies(self, names: list[str]) -> str | None:
+        """Copy those of these files that exist into a new folder `earlier-N`, and give its name."""
+        if not (paths := [path for name in names if (path := self.path / name).is_file()]):
+            return None
+        name = next(name for n in itertools.count(1) if not (self.path / (name := f"earlier-{n}")).exists())
+        with writing(self.path / name):
+            (self.path / name).mkdir()
+            for path in paths:
+                shutil.copy2(path, self.path / name)
+        return name
 
     def check_held(self) -> None:
         if not self._lock.is_locked:

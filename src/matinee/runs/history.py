@@ -1,11 +1,13 @@
 """The metrics of a run, in memory of a bounded size."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 MOST_ROWS = 4096
+MOST_INFOS = 100  # names from `info`. Each is a column of every row, in memory, in the CSV and in checkpoints
 
 
 class History(Mapping[str, np.ndarray]):
@@ -19,6 +21,18 @@ class History(Mapping[str, np.ndarray]):
         self._names = dict.fromkeys(["steps", "seconds", "episodes", "episode_return", "episode_length"])
         self.reports, self._stride = 0, 1
         self.longest_episodes = 0.0  # the greatest mean length in a report
+
+    def within_limit(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """The metrics, less the names from `info` for which there is no room."""
+        room = MOST_INFOS - sum(name.startswith("info/") for name in self._names)
+        new = [name for name in metrics if name.startswith("info/") and name not in self._names]
+        if left_out := set(new[max(room, 0) :]):
+            warnings.warn(
+                f"The environment's info has had over {MOST_INFOS} names for numbers, and later ones are not "
+                "reported: keep what changes, such as an episode's number, out of its keys.",
+                stacklevel=2,
+            )
+        return {name: value for name, value in metrics.items() if name not in left_out}
 
     def append(self, metrics: Mapping[str, float]) -> None:
         if self.reports and (self.reports - 1) % self._stride:

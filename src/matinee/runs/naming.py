@@ -36,6 +36,15 @@ def from_named[T](example: T, named: dict[str, np.ndarray]) -> T:
     return jax.tree.map(repack, example, jax.tree.map_with_path(find, shapes), is_leaf=_is_packed)
 
 
+def within(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def taken_from(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The inverse of `within`."""
+    return {name.partition(".")[2]: array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
+
+
 def _unpacked(tree: Any) -> Any:
     return jax.tree.map(lambda node: node.net if _is_packed(node) else node, tree, is_leaf=_is_packed)
 

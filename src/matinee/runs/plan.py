@@ -4,7 +4,7 @@ import dataclasses
 from typing import Annotated
 
 from matinee.algorithms import settings
-from matinee.algorithms.settings import SWITCH, Natural, NonNegative, Positive, Range
+from matinee.algorithms.settings import SWITCH, Count, Natural, NonNegative, Positive, Range
 from matinee.errors import InputError
 from matinee.training.limits import MOST_STEPS
 
@@ -14,11 +14,13 @@ class Plan:
     steps: Annotated[int, Range(0, MOST_STEPS)] = 1_000_000
     """The run's environment steps in all, rounded up to whole iterations."""
     target_return: float | None = None
-    """Stop once a 10-episode evaluation reaches this return and a second, on fresh episodes, confirms it."""
+    """Stop once an evaluation reaches this return and a second, on fresh episodes, confirms it."""
     time_limit: Positive | None = None
     """Stop after this many seconds."""
     eval_every: Natural | None = None
     """Steps between the evaluations that choose the best agent, or 0 for none. None goes by their cost."""
+    best_episodes: Count = 10
+    """Episodes in each of those evaluations. They are the same each time, so that luck chooses nothing."""
     checkpoint_every: NonNegative | None = None
     """Seconds between checkpoints. Unless given, 30, or more if writing would take over 1% of the time."""
     tensorboard: Annotated[bool, SWITCH] = False

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from matinee.runs import tensor_file
 from matinee.runs.naming import Mismatch
-from matinee.training.replay import Replay, Ring
+from matinee.training.replay import Replay
+from matinee.training.trainer import Trainer
 
 VERSION = 1
 
 _MOST_BYTES = 2**26  # in a piece, so that writing one needs little memory
+_BYTES_AT_ONCE = 2**20  # when reading
 
 
 class Piece(NamedTuple):
@@ -46,21 +48,45 @@ def append(folder: Path, steps: int, replay: Replay, pieces: list[Piece]) -> lis
     return pieces
 
 
-def read(folder: Path, ring: Ring, pieces: list[Piece]) -> Replay:
-    """In NumPy."""
-    buffers: list = [np.zeros(shape.shape, shape.dtype) for shape in ring.shapes]
+def check(folder: Path, pieces: list[Piece]) -> None:
     for piece in pieces:
-        header, arrays = tensor_file.read(folder / Path(piece.name).name, "replay", VERSION)
-        if header["stop"] != piece.stop:
-            raise Mismatch(f"{piece.name} belongs to another checkpoint")
-        taken = 0
-        for place, copy in _runs(header["start"], header["stop"], ring.length):
-            count = place.stop - place.start
-            for i, buffer in enumerate(buffers):
-                buffer[place, copy] = arrays[str(i)][taken : taken + count]
-            taken += count
+        _read(folder, piece)
+
+
+def restore(folder: Path, pieces: list[Piece], trainer: Trainer) -> None:
+    """Into the trainer's empty replay, a little at a time, so that the whole is never in memory twice."""
+    assert trainer.replay
+    buffers, ring, trainer.replay = trainer.replay.buffers, trainer.program.ring, None
+    write = trainer.program.compiled(_write_rows, donate_argnums=0)
+    size = (
+        max(
+            1,
+            _BYTES_AT_ONCE // sum(shape.size * shape.dtype.itemsize // ring.length for shape in ring.shapes),
+        )
+        * ring.copies
+    )
+    for piece in pieces:
+        header, arrays = _read(folder, piece)
+        spans = [np.arange(start, stop) for start, stop in zip(header["start"], header["stop"], strict=True)]
+        place = np.concatenate(spans) % ring.length
+        copy = np.repeat(np.arange(ring.copies), [len(span) for span in spans])
+        for first in range(0, len(place), size):
+            some = np.minimum(np.arange(first, first + size), len(place) - 1)  # one shape, so one compilation
+            rows = [arrays[str(i)][some] for i in range(len(buffers))]
+            buffers = write(buffers, place[some].astype(np.int32), copy[some].astype(np.int32), rows)
     stop = np.array(pieces[-1].stop if pieces else [0] * ring.copies, np.int32)
-    return Replay(buffers, stop - 1)  # type: ignore[arg-type]
+    trainer.replay = Replay(buffers, trainer.put(stop - 1))
+
+
+def _write_rows(_: object, buffers: list[Any], place: Any, copy: Any, rows: list[Any]) -> list[Any]:
+    return [buffer.at[place, copy].set(new) for buffer, new in zip(buffers, rows, strict=True)]
+
+
+def _read(folder: Path, piece: Piece) -> tuple[dict[str, Any], tensor_file.Arrays]:
+    header, arrays = tensor_file.read(folder / Path(piece.name).name, "replay", VERSION)
+    if header["stop"] != piece.stop:
+        raise Mismatch(f"{piece.name} belongs to another checkpoint")
+    return header, arrays
 
 
 def _runs(starts: np.ndarray, stops: np.ndarray, length: int) -> Iterator[tuple[slice, int]]:

@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import importlib.metadata
 import platform
+import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,14 +16,16 @@ from matinee.algorithms import settings
 from matinee.algorithms.catalogue import algorithm_class
 from matinee.algorithms.settings import Count, Range
 from matinee.errors import FileError, InputError, unknown, whole_number
+from matinee.runs.migrations import keep_raw_frames
 from matinee.runs.plan import Plan
 from matinee.runs.tensor_file import write_atomically
 
-VERSION = 1
+VERSION = 2
 NAME = "settings.toml"
 
 _MOST_BYTES = 2**20
-_NONE = "None"  # TOML has no null
+# TOML has no null, so the text "None" stands for it. That text itself, and any like it, gains a backslash.
+_NONE = re.compile(r"\\*None")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,7 +61,7 @@ class RunSettings(settings.Checked):
             data[key] = data[key] and {name: data[key][name] for name in settings.hints(_EnvTable)}
         data |= data.pop("plan")
         given = {"version": VERSION} | {key: value for key, value in data.items() if value is not None}
-        write_atomically(path, tomli_w.dumps(_swap(given, None, _NONE)).encode(errors="replace"))
+        write_atomically(path, tomli_w.dumps(_each(_escape, given)).encode(errors="replace"))
 
     @staticmethod
     def read(path: Path) -> RunSettings:
@@ -68,7 +72,7 @@ class RunSettings(settings.Checked):
                 text = file.read(_MOST_BYTES + 1)
             if len(text) > _MOST_BYTES:
                 raise InputError("It is over 1 MB, so it is no settings file.")
-            return _from_data(_swap(tomllib.loads(text.decode("utf-8-sig")), _NONE, None))
+            return _from_data(tomllib.loads(text.decode("utf-8-sig")))
         except OSError as error:
             raise FileError(f"Cannot read {str(path)!r}: {error.strerror}.") from error
         except UnicodeDecodeError:
@@ -96,6 +100,7 @@ def _from_data(data: dict[str, Any]) -> RunSettings:
         raise InputError(
             f"It has format version {version!r}, but this Matinee reads {VERSION}: upgrade Matinee."
         )
+    data = _each(_unescape if version > 1 else lambda value: None if value == "None" else value, data)
     if isinstance(name := data.get("algorithm"), str) and not name.startswith("custom:"):
         kind = algorithm_class(name)
         if misplaced := data.keys() & settings.hints(kind).keys():
@@ -113,6 +118,8 @@ def _from_data(data: dict[str, Any]) -> RunSettings:
         if isinstance(table, dict):
             _check_keys(table, list(settings.hints(_EnvTable)), "name", f" in [{key}]")
             data[key] = dataclasses.asdict(_EnvTable(**table))
+            if version == 1:
+                keep_raw_frames(data[key])
     return RunSettings(**data, plan=Plan(**plan))
 
 
@@ -124,9 +131,23 @@ def _check_keys(table: dict[str, Any], known: list[str], needed: str, where: str
         raise InputError(f"The key {needed!r} is missing{where}.")
 
 
-def _swap(value: Any, old: Any, new: Any) -> Any:
+def _each(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _swap(item, old, new) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_swap(item, old, new) for item in value]
-    return new if value == old else value
+        return {key: _each(change, item) for key, item in value.items()}
+    return [_each(change, item) for item in value] if isinstance(value, list | tuple) else change(value)
+
+
+def _escape(value: Any) -> Any:
+    return (
+        "None"
+        if value is None
+        else f"\\{value}"
+        if isinstance(value, str) and _NONE.fullmatch(value)
+        else value
+    )
+
+
+def _unescape(value: Any) -> Any:
+    return (
+        None if value == "None" else value[1:] if isinstance(value, str) and _NONE.fullmatch(value) else value
+    )

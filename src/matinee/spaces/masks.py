@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Dict, Tuple
 from jaxtyping import Bool
@@ -48,6 +50,14 @@ class Masks:
         if np.count_nonzero(table.any(axis=-1)) < len(table):  # quicker than all()
             raise Malformed("the action mask is all false, so no action is legal")
         return table
+
+    def trace(self, mask: Any) -> Any:
+        """`read` for compiled code, without its checks. A nested mask must have every discrete part."""
+        flat = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(mask)]).astype(bool)
+        if flat.size != self.size:
+            raise Malformed(f"the action mask has {flat.size} entries, but its space has {self.size} options")
+        in_our_order = np.cumsum(self.options).reshape(self.options.shape) - 1
+        return flat[in_our_order if isinstance(mask, Mapping) else self.order] & self.options
 
     def flatten(self, table: Table) -> Bool[np.ndarray, "option"]:
         flat = np.zeros(self.size, bool)

@@ -43,12 +43,26 @@ def _check_whole(part: Part, array: np.ndarray, low: Any, high: Any) -> None:
         raise Malformed(f"{part.name} holds {array[~fits].flat[0]}, which is not in {part.space}")
 
 
-class Observations:
-    """Boxes become float32, except images of bytes, which stay bytes. Discrete parts become int32."""
+def in_two_floats(array: np.ndarray) -> np.ndarray:
+    """About 48 bits of each number, as two float32 along a new last axis."""
+    pair = np.empty((*array.shape, 2), np.float32)
+    pair[..., 0] = array
+    with np.errstate(invalid="ignore"):  # an infinity is refused later, by name
+        np.subtract(array, pair[..., 0], out=pair[..., 1], dtype=np.float64, casting="unsafe")
+    return pair
 
-    def __init__(self, space: gymnasium.Space) -> None:
-        self.space = space
+
+class Observations:
+    """Boxes become float32, except images of bytes, which stay bytes. Discrete parts become int32.
+
+    A part whose number is in `precise` gets a last axis of two: its nearest float32, and what that leaves.
+    """
+
+    def __init__(self, space: gymnasium.Space, precise: tuple[int, ...] = ()) -> None:
+        self.space, self.precise = space, precise
+        self.given: Observations = self  # the parts as the environment gives them; see `JoinedObservations`
         self.parts, self.treedef = split(space, "observation")
+        self.shapes = [part.shape + (2,) * (index in precise) for index, part in enumerate(self.parts)]
         self.dtypes = [np.dtype(_dtype(part)) for part in self.parts]
         sides = [min(part.shape[i] for i in axes) for part in self.parts if (axes := image_axes(part))]
         self.image_side = max(sides, default=0)
@@ -56,9 +70,7 @@ class Observations:
         self.ranges = [self._range(part, dtype) for part, dtype in zip(self.parts, self.dtypes, strict=True)]
 
     def example(self) -> Any:
-        return self.treedef.unflatten(
-            map(np.zeros, (part.shape for part in self.parts), self.dtypes, strict=True)
-        )
+        return self.treedef.unflatten(map(np.zeros, self.shapes, self.dtypes, strict=True))
 
     def read(self, obs: Any, batch: tuple[int, ...] = ()) -> list[np.ndarray]:
         """The parts of `obs`, checked for shape and range but not yet cast."""
@@ -68,7 +80,22 @@ class Observations:
             if bounds and not (array.dtype == np.uint8 and part.is_box):
                 _check_whole(part, array, *bounds)
             arrays.append(array)
+        for index in self.precise:
+            arrays[index] = in_two_floats(arrays[index])
         return arrays
+
+    def join(self, arrays: list[Any], xp: Any = np) -> list[Any]:
+        """From an array for each of the `given` parts, one for each of ours."""
+        return arrays
+
+    def separate(self, index: int, array: np.ndarray) -> list[tuple[Part, np.ndarray]]:
+        """Undoes `join` for one of our parts: the `given` parts in it, each with its share of `array`."""
+        return [(self.parts[index], array)]
+
+    def rounded(self, obs: Any) -> Any:
+        """Held observations in the shapes of their space: precise parts lose their second float."""
+        parts = self.treedef.flatten_up_to(obs)
+        return self.treedef.unflatten(x[..., 0] if i in self.precise else x for i, x in enumerate(parts))
 
     def clean(self, obs: Any, batch: tuple[int, ...] = ()) -> list[np.ndarray]:
         """The parts of `obs`, fully checked and cast."""
@@ -77,9 +104,12 @@ class Observations:
         return arrays
 
     def check_finite(self, arrays: Sequence[np.ndarray]) -> None:
-        for part, array in zip(self.parts, arrays, strict=True):
-            if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
-                raise Malformed(f"{part.name} holds {array[~finite].flat[0]}")
+        for index, whole in enumerate(arrays):
+            if whole.dtype.kind == "f" and not np.isfinite(whole).all():
+                part, array = next(
+                    pair for pair in self.separate(index, whole) if not np.isfinite(pair[1]).all()
+                )
+                raise Malformed(f"{part.name} holds {array[~np.isfinite(array)].flat[0]}")
 
     @staticmethod
     def _range(part: Part, dtype: np.dtype) -> tuple[Any, Any] | None:

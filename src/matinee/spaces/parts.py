@@ -73,6 +73,24 @@ def numbers(value: Any, name: str) -> np.ndarray:
     raise Malformed(f"{name} is not numeric: {value!r:.60}")
 
 
+def without_text(space: Any) -> tuple[Any, list[str]]:
+    """An observation space less its parts that are text, which no network here reads, and their keys."""
+    if not isinstance(space, Dict | Tuple):
+        return space, []
+    kept, dropped = {}, []
+    for key, inner in space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces):
+        if getattr(getattr(inner, "dtype", None), "kind", None) in ("U", "S"):
+            dropped.append(f"[{key!r}]")
+        else:
+            kept[key], within = without_text(inner)
+            dropped += [f"[{key!r}]{path}" for path in within]
+    if not dropped:
+        return space, []
+    if isinstance(space, Dict):
+        return Dict(list(kept.items())), dropped
+    return Tuple([kept.get(i, Tuple([])) for i in range(len(space))]), dropped  # the others keep their places
+
+
 def split(space: gymnasium.Space, role: str) -> tuple[list[Part], Any]:
     """The parts of a space, in JAX's order, and the treedef that puts values of them together."""
 

@@ -60,6 +60,7 @@ def _examine(source: Source, report: Report, steps: int, seed: int, seconds: flo
     began, spaces = time.perf_counter(), source.spaces
     report.facts["observations"] = _one_line(spaces.observation_space)
     report.facts["actions"] = _one_line(spaces.action_space) + (", with masks" if spaces.masked else "")
+    report.warnings += [f"observation{path} is text, which the agent does not see." for path in source.text]
     report.warnings += _of_spaces(spaces)
     # The first walk only warms up and shows whether the seed decides the steps, so it gets less of the time.
     first = Walk(source, seed).go(min(steps, DIGESTED), began + seconds / 4)

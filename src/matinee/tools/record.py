@@ -50,7 +50,7 @@ def record(
     The film runs at `speed` times the environment's own pace, skipping steps to keep within `fps` frames a
     second. `width` scales it, in pixels. An episode is cut off after `max_steps`.
     """
-    path, fps = Path(path), whole_number("fps", fps, 1, 240)
+    path, fps = Path(path).absolute(), whole_number("fps", fps, 1, 240)
     if not 0.01 <= speed <= 1000:
         raise InputError(f"speed must be a number from 0.01 to 1,000, not {speed!r}.")
     fps = min(fps, _FASTEST_GIF) if path.suffix.lower() == ".gif" else fps

@@ -18,19 +18,21 @@ from matinee.agent import Agent, agent_around
 from matinee.algorithms.base import Algorithm
 from matinee.envs.source import Source
 from matinee.errors import InputError, TrainingError, whole_number
+from matinee.interrupts import exiting_on_sigterm
 from matinee.parallel.cluster import Cluster, check_address
 from matinee.parallel.cores import usual_workers
 from matinee.parallel.crew import Build, Crew
 from matinee.parallel.trainers import worker_bytes
-from matinee.parallel.worker import LocalWorker, Worker, request
+from matinee.parallel.worker import GRACE, LocalWorker, Worker, request
 from matinee.runs.agent_file import SavedAgent
-from matinee.runs.folder import check_empty
+from matinee.runs.folder import Anchored, check_empty
 from matinee.runs.history import History
 from matinee.runs.tensor_file import writing
 from matinee.trainee import Trainee
 from matinee.training.limits import MOST_STEPS
 
 MOST_SEEDS = 4096
+_SECONDS_TO_STOP = 60.0  # in which a seed that is interrupted can write its checkpoint
 
 
 def train_seeds(
@@ -58,7 +60,7 @@ def train_seeds(
         check_address(ray)
         workers = 1 if workers is None else workers
     settings = {"n_envs": n_envs, "workers": workers, "eval_env": eval_env}
-    job = _Job(algorithm, env, steps, settings, None if out is None else Path(out), learn)
+    job = _Job(algorithm, env, steps, settings, None if out is None else Anchored(out), learn)
     for folder in filter(None, map(job.folder, numbers)):
         check_empty(folder)
     with Agent(algorithm, env, **settings) as sample:  # refuses bad input before any process starts
@@ -94,11 +96,11 @@ class _Job:
     env: Any
     steps: int
     settings: dict[str, Any]
-    out: Path | None
+    out: Anchored | None
     learn: Callable[[Agent, int], Any] | None
     far: bool = False  # whether `out` is on another machine than the training
 
-    def folder(self, seed: int) -> Path | None:
+    def folder(self, seed: int) -> Anchored | None:
         return self.out and self.out / f"seed-{seed}"
 
     def train(self, seed: int) -> _Result:
@@ -107,12 +109,12 @@ class _Job:
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             result, archive = self._train(seed, folder := Path(f"seed-{seed}")), io.BytesIO()
             with tarfile.open(fileobj=archive, mode="w") as tar:
-                tar.add(folder)
+                tar.add(Path(scratch, folder), folder)
         return result._replace(archive=archive.getvalue())
 
     def bring_home(self, result: _Result) -> _Result:
         if self.out and result.archive:
-            with writing(self.out), tarfile.open(fileobj=io.BytesIO(result.archive)) as tar:
+            with writing(Path(self.out)), tarfile.open(fileobj=io.BytesIO(result.archive)) as tar:
                 tar.extractall(self.out, filter="data")
         return result._replace(archive=None)
 
@@ -123,7 +125,7 @@ class _Job:
             trainee.eval_source = Source(eval_env)
         return agent_around(trainee)
 
-    def _train(self, seed: int, out: Path | None) -> _Result:
+    def _train(self, seed: int, out: os.PathLike[str] | None) -> _Result:
         with Agent(self.algorithm, self.env, seed=seed, out=out, **self.settings) as agent:
             (self.learn or Agent.learn)(agent, self.steps)
             return _Result(agent.trainee.saved(), agent.history, None)
@@ -133,7 +135,9 @@ def _spread(job: _Job, seeds: list[int], size: int, start: Callable[[Build], Wor
     """Each worker takes the next seed when it is free, and keeps its compiled code."""
     results: dict[int, _Result] = {}
     waiting, taken = collections.deque(seeds), dict[int, int]()
-    with contextlib.closing(Crew(size, lambda _: lambda: job, start)) as crew:
+    with exiting_on_sigterm(), contextlib.ExitStack() as stack:
+        crew = Crew(size, lambda _: lambda: job, start)
+        stack.callback(crew.close, _SECONDS_TO_STOP if job.out else GRACE)
         while len(results) < len(seeds):
             for index in crew.free():
                 # Only a replacement is free with a seed in hand.

@@ -88,7 +88,7 @@ class Study:
         if self.folder:
             self.folder.learning = True  # so that nobody in this process takes the lock from us
             try:
-                if (path := Path(self.folder.shown, NAME)).exists():
+                if (path := self.folder.path / NAME).exists():
                     self._read(path)
             except BaseException:
                 self.close()

@@ -8,21 +8,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import jax
-
 from matinee.agent import Agent
 from matinee.algorithms.base import Algorithm
-from matinee.errors import InputError, TrainingError
+from matinee.errors import DivergedError, InputError
 from matinee.parallel.crew import Crew
 from matinee.parallel.worker import LocalWorker, request
-from matinee.runs.referee import evaluate_briefly
+from matinee.runs.referee import patience
 from matinee.tools.study import Attempt
-from matinee.training.limits import diverged
-from matinee.training.program import Program
+from matinee.training.evaluation import MAX_STEPS, warn_if_cut_off
 
 STAGES = 4  # of a trial, each of which ends with a score
 _LOOKS = 20  # at whether a target is reached, over an attempt's steps
-_MOST_PROGRAMS = 4  # whose compiled code a process keeps
 
 
 @dataclasses.dataclass
@@ -36,7 +32,6 @@ class Bench:
     eval_episodes: int
     options: dict[str, Any]  # of each agent
     _agent: Agent | None = None
-    _compiled: set[Algorithm] = dataclasses.field(default_factory=set)
 
     def advance(self, attempt: Attempt) -> Attempt:
         """The attempt after its next stage. Only its settings can fail it: other errors are raised."""
@@ -47,9 +42,7 @@ class Bench:
                 return dataclasses.replace(attempt, state="failed", failure=str(error))
         try:
             return self._stage(attempt)
-        except TrainingError as error:
-            if error.args != diverged().args:
-                raise
+        except DivergedError:
             return dataclasses.replace(attempt, state="failed", failure="Training diverged.")
 
     def close(self) -> None:
@@ -60,12 +53,7 @@ class Bench:
     def _begin(self, attempt: Attempt) -> None:
         self.close()
         algorithm = dataclasses.replace(self.algorithm, **attempt.settings)
-        if algorithm not in self._compiled and len(self._compiled) == _MOST_PROGRAMS:
-            self._compiled.clear()
-            Program.of.cache_clear()
-            jax.clear_caches()
         gc.collect()  # the last agent's replay buffer may be held by a cycle
-        self._compiled.add(algorithm)
         self._agent = Agent(algorithm, self.env, seed=attempt.seed, **self.options)
 
     def _stage(self, attempt: Attempt) -> Attempt:
@@ -77,10 +65,14 @@ class Bench:
             target_return=self.target_return,
             eval_every=None if self.target_return is None else max(1, self.steps // _LOOKS),
         )
-        if searching:
-            score = evaluate_briefly(agent.evaluate, self.eval_episodes, attempt.seed, agent.history)
-        else:
-            score = agent.evaluate(self.eval_episodes, seed=attempt.seed)
+        # By the whole budget, so that an early stage is not cut off sooner than a late one.
+        limit = patience(
+            self.steps if searching else MAX_STEPS,
+            agent.history,
+            agent.trainee.evaluation_source().time_limit,
+        )
+        score = agent.trainee.evaluate(self.eval_episodes, attempt.seed, limit, until_cut_off=searching)
+        warn_if_cut_off(score)
         return dataclasses.replace(
             attempt,
             state="complete" if agent.reached_target or done + 1 == stages else "running",

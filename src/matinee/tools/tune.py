@@ -26,8 +26,10 @@ from matinee.algorithms.impala import IMPALA
 from matinee.algorithms.off_policy import OffPolicy
 from matinee.algorithms.settings import Count, Positive, Range
 from matinee.errors import InputError, TrainingError
+from matinee.interrupts import exiting_on_sigterm
 from matinee.parallel.cores import check_room
 from matinee.parallel.trainers import check_trainable, count_workers, worker_bytes
+from matinee.runs.folder import Anchored
 from matinee.runs.plan import Plan
 from matinee.tools.ranges import Ranges, ranges_to_search
 from matinee.tools.sampler import Sampler
@@ -107,7 +109,7 @@ def tune(
     `out` is a folder for the study and `best.toml`, and the same call with the same `out` goes on with it.
     """
     settings.check_names(Budget, budget)
-    limits = Budget(**budget)
+    limits, out = Budget(**budget), None if out is None else Anchored(out)
     plan = Plan(steps=limits.steps, target_return=limits.target_return)
     with Agent(algorithm, env, eval_env=eval_env) as sample:  # refuses bad input before any process starts
         given = dataclasses.replace(algorithm, n_envs=sample.algorithm.n_envs)
@@ -124,7 +126,7 @@ def tune(
     sampler, options = Sampler(searched), {"eval_env": eval_env, "workers": each or 1}
     bench = Bench(algorithm, env, limits.steps, limits.target_return, limits.eval_episodes, options)
 
-    with contextlib.closing(Study(question, out)) as study:
+    with exiting_on_sigterm(), contextlib.closing(Study(question, out)) as study:
         contest = _Contest(study, sampler, limits, progress)
         size = min(at_once, max(limits.trials, (FINALISTS + 1) * limits.seeds))
         with contextlib.closing(Benches(bench, size, contest.note)) as benches:
@@ -132,7 +134,7 @@ def tune(
         chosen = dataclasses.replace(algorithm, **winner.settings).fitted_to(sample.spaces)
         if study.folder:
             dataclasses.replace(described, settings=settings.to_data(chosen)).write(study.folder.path / BEST)
-    config = None if out is None else Path(out, BEST)
+    config = None if out is None else Path(str(out) if os.path.exists(str(out)) else out, BEST)
     return Tuning(chosen, contest.changes(winner), score, default_score, study.trials, config)
 
 

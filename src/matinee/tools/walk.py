@@ -1,5 +1,6 @@
 """Random legal steps of an environment, timed, and taken just as training would take them."""
 
+import dataclasses
 import time
 from typing import Any
 
@@ -19,7 +20,7 @@ class Walk:
     """Random steps, and what was seen on the way."""
 
     def __init__(self, source: Source, seed: int) -> None:
-        self.spaces, self._rng = source.spaces, np.random.default_rng(seed)
+        self.spaces, self._rng = dataclasses.replace(source.spaces, precise=()), np.random.default_rng(seed)
         self.rows = Rows(self.spaces, 1, source.fixed_copies or 1)
         self._copies = source.sample_as_copies(self.rows, seed, Stream.EVALUATION_RESETS)
         self._copies.reset([0] * self.rows.copies)

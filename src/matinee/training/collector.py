@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from matinee.envs.copies import Copies
-from matinee.envs.rows import EPISODE, REWARD, TERMINATED, TRUNCATED, VALID, T, allocate, row_layout
+from matinee.envs.rows import EPISODE, EPISODES, REWARD, TERMINATED, TRUNCATED, VALID, T, allocate, row_layout
 from matinee.packing import Layout
 from matinee.training.limits import check_memory, diverged, episode_too_long
 from matinee.training.program import Chosen, Program
@@ -26,7 +26,8 @@ class Recording(NamedTuple):
 
 
 class Collector:
-    def __init__(self, program: Program, copies: Copies) -> None:
+    def __init__(self, program: Program, copies: Copies, steps: int) -> None:
+        """An agent that has `steps` already numbers its episodes from there: it cannot have met as many."""
         self.program, self.copies, self.rows = program, copies, copies.rows
         self.layout = chosen_layout(program)
         (self.chosen,) = allocate(self.layout.shapes(self.rows.steps + 1, program.copies))
@@ -40,7 +41,8 @@ class Collector:
             )
             for j in range(self.rows.steps)
         ]
-        self._episodes: Sequence[int] | None = [0] * program.copies  # to begin before the next step
+        self._episodes: Sequence[int] | None = [steps % EPISODES] * program.copies  # to begin next
+        self.seeded: list[int] = []  # the episode of each copy's first reset, which alone is given a seed
         self._recording = Recording(self.rows.buffers, self.chosen)
         self.last_row = 0  # after a rollout, the row that says where the copies are
 
@@ -81,6 +83,7 @@ class Collector:
                 self._episodes or (self.rows.outcome[:, :, EPISODE].max(axis=0).astype(int) + 1).tolist()
             )
             self._episodes = episodes
+            self.seeded = self.seeded or list(episodes)
             self.rows.clear()
             self.copies.reset(episodes)
             self.rows.check(0)
@@ -104,7 +107,7 @@ class Collector:
                 break
             chosen[...] = act(acting, seen, previous)
             if b"\0" in np.isfinite(chosen).tobytes():
-                raise diverged()
+                raise diverged(self.program.algorithm)
             step(row, members(env_action), idle)
             check(row)
             if previous is not None:

@@ -38,11 +38,14 @@ class CompiledTrainer(Trainer):
         envs = self.envs or self.begin()
         # The length of a call changes no result, as every key comes from the seed and the iteration.
         until = min(until, self.steps + max(1, int(self._steps_per_second * seconds)))
+        until = self.steps + 1 if self.program.updates_at_once else until
         start, before = time.perf_counter(), self.steps
         with self.shield:
             result = self._run(self._packed, self.replay, self.sums, envs, np.int32(until))
             self._packed, self.replay, self.sums, self.envs, status = result
             self.steps, kind, number, step = np.asarray(status).tolist()
+            self._note_round()
+        self.finish_round()
         self._steps_per_second = (self.steps - before) / (time.perf_counter() - start)
         if kind >= 0:
             self.episodes, self.envs = np.array(result[3].episode) + 1, None

@@ -46,21 +46,20 @@ def begin(program: Program, env: CompiledEnv, bits: Array, episode: Array) -> En
 
 
 def _look(program: Program, env: CompiledEnv, state: Any) -> tuple[Obs, Mask]:
-    observations, masks = program.spaces.observations, program.spaces.masks
-    obs, mask, parts = env.observe(state), env.action_mask(state), []
-    for part, dtype in zip(observations.parts, observations.dtypes, strict=True):
+    spaces, obs, parts = program.spaces, env.observe(state), []
+    given = spaces.observations.given
+    for part, dtype in zip(given.parts, given.dtypes, strict=True):
         array = jnp.asarray(part.find(obs), dtype)
         if array.shape != part.shape and not array.size == part.size == 1:
             raise Malformed(
                 f"{type(env).__name__}'s {part.name} has shape {array.shape}, but its space has {part.shape}."
             )
         parts.append(array.reshape(part.shape))
-    if mask is not None and jnp.size(mask) != masks.size:
-        raise Malformed(f"{type(env).__name__}'s action mask has {jnp.size(mask)} entries, not {masks.size}.")
-    table = None
-    if program.spaces.masked and mask is not None:
-        table = jnp.ravel(mask).astype(bool)[masks.order] & masks.options
-    return observations.treedef.unflatten(parts), table
+    for index in given.precise:  # of an agent that was made for another environment
+        parts[index] = jnp.stack([parts[index], jnp.zeros_like(parts[index])], axis=-1)
+    mask = spaces.observed_mask(obs) if spaces.mask_in_obs else env.action_mask(state)
+    table = spaces.masks.trace(mask) if spaces.masked and mask is not None else None
+    return spaces.observations.treedef.unflatten(spaces.observations.join(parts, jnp)), table
 
 
 def collect(program: Program, env: CompiledEnv, acting: Acting, envs: Envs) -> tuple[Envs, Transition]:
@@ -99,7 +98,7 @@ def collect(program: Program, env: CompiledEnv, acting: Acting, envs: Envs) -> t
         record = obs, chosen.action, reward, next_obs, terminated, truncated, envs.t, valid, mask, next_mask
         return after, Transition(*record, envs.carry, chosen.extras, reward_scale=None)
 
-    envs, rollout = jax.lax.scan(step, envs, jnp.arange(rollout_length(program, env)))
+    envs, rollout = jax.lax.scan(step, envs, jnp.arange(rollout_length(program, env), dtype=jnp.int32))
     return envs, rollout._replace(reward_scale=1.0)
 
 
@@ -144,13 +143,13 @@ def fault_errors(program: Program) -> list[Any]:
     def told(fault: str, later: int) -> Any:
         return lambda number, t: misbehaved(number, t + later, fault)
 
-    seen = [
-        f"{part.name} is NaN, infinite or outside its space" for part in program.spaces.observations.parts
-    ]
+    parts, joined = program.spaces.observations.parts, program.spaces.joined is not None
+    names = ["a part of the observation" if joined else part.name for part in parts]
+    seen = [f"{name} is NaN, infinite or outside its space" for name in names]
     seen.append("the action mask is all false, so no action is legal")
     return [
         *(told(fault, 0) for fault in seen),
-        lambda *_: diverged(),
+        lambda *_: diverged(program.algorithm),
         *(told(fault, 1) for fault in [*seen, "the reward is NaN or infinite"]),
         lambda number, _: episode_too_long(number, program.longest_episode or 0),
     ]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,11 +15,15 @@ from matinee.envs.copies import Episode
 from matinee.envs.rows import EPISODE, Rows, T
 from matinee.envs.source import Source
 from matinee.errors import whole_number
+from matinee.spaces import Spaces
 from matinee.training.inference import Inference, Inputs
 
 MAX_STEPS = 100_000
 
 Choose = Callable[[Any], Sequence[Any]]  # from the copies, as they stand in row 0, to an action for each
+type Watch = Callable[
+    [int, int, int], bool
+]  # is told the episodes done and wanted and the steps; False stops
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +33,22 @@ class Evaluation:
     returns: np.ndarray
     lengths: np.ndarray
     infos: list[dict[str, Any]] = dataclasses.field(repr=False)  # of each episode's last step
+    cut_off: int = 0  # episodes that had not ended at `max_steps`, so their returns are not whole
+    env: str = ""  # its name
+    untrained: bool = False  # the agent had made no update
 
     @property
     def mean(self) -> float:
-        return float(self.returns.mean())
+        return float(self.returns.mean()) if len(self.returns) else math.nan
 
     @property
     def std(self) -> float:
-        return float(self.returns.std())
+        return float(self.returns.std()) if len(self.returns) else math.nan
 
     def __str__(self) -> str:
-        return f"{self.mean:.6g} ± {self.std:.3g} over {len(self.returns)} episodes"
+        text = f"{self.mean:.6g} ± {self.std:.3g} (standard deviation) over {len(self.returns)} episodes"
+        text += f" of {self.env}" * bool(self.env) + ", before any update" * self.untrained
+        return text + f"; {self.cut_off} cut off at {self.lengths.max():,} steps" if self.cut_off else text
 
 
 def evaluate(
@@ -60,7 +70,7 @@ def evaluate(
         return [function(obs, mask=mask) for obs, mask in zip(copies.observations, masks, strict=True)]
 
     with contextlib.closing(Source(env)) as source:
-        return run_episodes(source, choose, episodes, seed, max_steps)
+        return warn_if_cut_off(run_episodes(source, source.spaces, choose, episodes, seed, max_steps))
 
 
 def chooser(inference: Inference, seed: int, deterministic: bool) -> Choose:
@@ -80,27 +90,53 @@ def chooser(inference: Inference, seed: int, deterministic: bool) -> Choose:
     return choose
 
 
-def run_episodes(source: Source, choose: Choose, episodes: int, seed: int, max_steps: int) -> Evaluation:
-    """In rounds of one episode for each copy, so that short episodes are not counted more often."""
+def run_episodes(
+    source: Source,
+    spaces: Spaces,
+    choose: Choose,
+    episodes: int,
+    seed: int,
+    max_steps: int,
+    watch: Watch | None = None,
+    *,
+    until_cut_off: bool = False,
+) -> Evaluation:
+    """In rounds of one episode for each copy, so that short episodes are not counted more often.
+
+    There are fewer episodes if `watch` stops them, or if one is cut off and `until_cut_off` is set.
+    """
     episodes, max_steps = whole_number("episodes", episodes, 1), whole_number("max_steps", max_steps, 1)
-    rows = Rows(source.spaces, 1, source.fixed_copies or 1)
+    rows = Rows(spaces, 1, source.fixed_copies or 1)
     copies = source.sample_as_copies(rows, whole_number("seed", seed, 0, 2**63), Stream.EVALUATION_RESETS)
     copies.reset([0] * rows.copies)
     finished: list[Episode] = []
-    while len(finished) < episodes:
+    steps = cut_off = 0
+    while (wanted := episodes - len(finished)) > 0 and not (cut_off and until_cut_off):
         copies.wake()
         rows.check(0)
-        over = [False] * rows.copies
+        over, stopped = [False] * rows.copies, False
         for _ in range(max_steps):
+            if stopped := watch is not None and not watch(len(finished), episodes, steps := steps + 1):
+                break
             copies.step(1, choose(copies), over)
             rows.check(1)
             rows.roll(1)
             if all(over := (rows.outcome[0, :, T] == 0).tolist()):
                 break
+        if stopped:
+            break
         cut = [Episode(i, float(copies.returns[i]), max_steps, {}) for i in range(rows.copies) if not over[i]]
-        finished += sorted(copies.finished() + cut, key=lambda episode: episode.copy)
+        finished += sorted(copies.finished() + cut, key=lambda episode: episode.copy)[:wanted]
+        cut_off += over[:wanted].count(False)
         if cut:
-            warnings.warn(f"An evaluation episode was cut off at max_steps={max_steps:,}.", stacklevel=3)
             copies.reset((rows.outcome[0, :, EPISODE].astype(int) + 1).tolist())
-    _, returns, lengths, infos = zip(*finished[:episodes], strict=True)
-    return Evaluation(np.array(returns), np.array(lengths), list(infos))
+    returns, lengths = np.array([e.reward for e in finished]), np.array([e.length for e in finished], int)
+    return Evaluation(returns, lengths, [episode.info for episode in finished], cut_off, source.name)
+
+
+def warn_if_cut_off(result: Evaluation) -> Evaluation:
+    if result.cut_off:
+        warnings.warn(
+            f"An evaluation episode was cut off at max_steps={result.lengths.max():,}.", stacklevel=3
+        )
+    return result

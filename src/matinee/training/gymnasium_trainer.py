@@ -10,13 +10,13 @@ from jaxtyping import Array
 
 from matinee import compiler
 from matinee.algorithms.off_policy import OffPolicy
-from matinee.envs.copies import Copies, Episode
+from matinee.envs.copies import Copies, Episode, Member
 from matinee.envs.rows import row_layout
 from matinee.training.collector import Collector, Recording, act, chosen_layout, transitions
 from matinee.training.one_core import one_core_for
 from matinee.training.program import Program, State
 from matinee.training.replay import Replay
-from matinee.training.tally import Sums, info_means
+from matinee.training.tally import Sums, episode_means
 from matinee.training.trainer import Trainer, acting_of
 
 
@@ -24,7 +24,7 @@ class GymnasiumTrainer(Trainer):
     def __init__(self, program: Program, state: State, copies: Copies) -> None:
         one_core = one_core_for(program)
         super().__init__(program, state, one_core and one_core.device)
-        self.collector = Collector(program, copies)
+        self.collector = Collector(program, copies, self.steps)
         self.after_iteration: Callable[[], None] | None = None  # see `GymnasiumJournal`
         self.ended: list[Episode] = []  # taken from the copies, but not yet reported
         self._learn = compiled_learn(program)
@@ -51,8 +51,8 @@ class GymnasiumTrainer(Trainer):
 
     def advance(self, until: int, seconds: float) -> None:
         deadline = time.perf_counter() + seconds
-        acting = self._acting or self.program.compiled(acting_of)(self._packed)
         while self.steps < until and time.perf_counter() < deadline:
+            acting = self._acting or self.program.compiled(acting_of)(self._packed)
             recording, steps = self.collector.collect(acting)
             with self.shield:
                 self._packed, self.replay, self.sums, acting = self._learn(
@@ -60,14 +60,16 @@ class GymnasiumTrainer(Trainer):
                 )
                 self.sums.block_until_ready()  # before the recording is overwritten
                 self._acting, self.steps = acting, self.steps + steps
+                self._note_round()
                 if self.after_iteration:
                     self.after_iteration()
+            self.finish_round()
 
     def report(self) -> dict[str, float]:
         ended, self.ended = self.ended + self.collector.copies.finished(), []
-        return super().report() | info_means(ended)
+        return super().report() | episode_means(ended)
 
-    def call_env(self, name: str, *args: Any, **kwargs: Any) -> list[Any]:
+    def call_env(self, name: Member, *args: Any, **kwargs: Any) -> list[Any]:
         return self.collector.copies.call(name, *args, **kwargs)
 
     def set_env_attr(self, name: str, value: Any) -> None:

@@ -11,6 +11,7 @@ from matinee import compiler
 from matinee.packing import Layout, as_state
 from matinee.spaces import Spaces
 from matinee.spaces.parts import Malformed
+from matinee.training.limits import diverged, is_finite
 from matinee.training.normalizer import Normalizer
 from matinee.training.program import Program, Weights
 from matinee.transition import Action, Carry, Mask, Obs
@@ -36,6 +37,8 @@ class Inference:
 
     def __init__(self, program: Program, weights: Weights) -> None:
         self.program, self.weights = program, weights
+        if not is_finite((weights.learner.policy, weights.normalizer)):
+            raise diverged(program.algorithm)
         self._acting = compiler.put(_layout(program).pack((weights.learner.policy, weights.normalizer)))
         self._all: Weights | None = None
 
@@ -96,7 +99,11 @@ def _prepare(program: Program, normalizer: Normalizer, inputs: Inputs) -> tuple[
     obs = observations.treedef.unflatten(map(jnp.asarray, inputs.parts, observations.dtypes, strict=True))
     if (carry := inputs.carry) is None:
         carry = jnp.zeros((inputs.parts[0].shape[0], program.carry_size), jnp.float32)
-    return carry, normalizer.standardize(obs), None if inputs.mask is None else inputs.mask.astype(bool)
+    return (
+        carry,
+        normalizer.standardize(obs, program.spaces),
+        None if inputs.mask is None else inputs.mask.astype(bool),
+    )
 
 
 def _act(

@@ -1,9 +1,10 @@
 """Where a trainer's environments were after its last whole iteration, and how to bring new ones there.
 
-Most Gymnasium environments cannot be pickled faithfully. But every reset is seeded by its episode's number,
-so the episodes under way can be played again from their actions.
+Most Gymnasium environments cannot be pickled faithfully. But each episode's random numbers follow from its
+number, so the episodes under way can be played again from their actions.
 """
 
+import itertools
 import math
 import warnings
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 
 from matinee import compiler
 from matinee.envs.copies import Episode
-from matinee.envs.rows import EPISODE, T, row_layout
+from matinee.envs.rows import EPISODE, REWARD, T, row_layout
 from matinee.training.compiled import CompiledTrainer
 from matinee.training.gymnasium_trainer import GymnasiumTrainer
 from matinee.training.tally import info_means
@@ -22,6 +23,8 @@ from matinee.training.trainer import Trainer
 Arrays = dict[str, np.ndarray]
 
 _MOST_STEPS, _MOST_BYTES = 200_000, 2**25  # of actions. A longer episode is begun anew on resuming.
+# Seconds for repeating a run's resets: briefly, as few environments need it, and then if this one does.
+_REWIND_SECONDS = 0.5, 60.0
 
 
 class Change(NamedTuple):
@@ -140,14 +143,18 @@ class GymnasiumJournal(Journal):
 
     def save(self) -> tuple[dict[str, Any], Arrays]:
         data, arrays = super().save()
-        return data | {"infos": [info_means([episode]) for episode in self.trainer.ended]}, arrays
+        ended = self.trainer.ended
+        data |= {"infos": [info_means([e]) for e in ended], "returns": [episode.reward for episode in ended]}
+        return data | {"seeded": self._collector.seeded}, arrays
 
     def restore(self, data: dict[str, Any], arrays: Arrays) -> None:
+        self._collector.seeded = data.get("seeded") or []
         super().restore(data, arrays)
         infos = (
             {name.removeprefix("info/"): x for name, x in info.items()} for info in data.get("infos", ())
         )
-        self.trainer.ended = [Episode(0, 0, 0, info) for info in infos]
+        returns = data.get("returns") or itertools.repeat(math.nan)
+        self.trainer.ended = [Episode(0, total, 0, info) for total, info in zip(returns, infos, strict=False)]
 
     def _note_iteration(self) -> None:
         """In bytes, which take a few tenths of a microsecond: SAC comes here after every step."""
@@ -212,20 +219,32 @@ class GymnasiumJournal(Journal):
         self._collector.copies.finished()
 
     def _play_again(self, place: Any, actions: list[np.ndarray]) -> str | None:
-        """Bring the copies to `place`, all arriving together, or say why that cannot be done."""
-        copies, rows = self._collector.copies, self._collector.rows
+        """Bring the copies to `place`, or say why that cannot be done."""
+        collector, changes = self._collector, self._pending
         ages, episodes = (place.outcome[:, column].astype(int) for column in (T, EPISODE))
-        if not copies.replayable:
+        if not collector.copies.replayable:
             return "a VectorEnv cannot play an episode again"
         if (oldest := int(ages.max())) > len(actions[0]):
             return "an episode was too long to play again"
-        differs = "the same seed and actions led the environment elsewhere"
-        self._apply_changes(-oldest)
-        copies.reset(episodes.tolist())
-        settled = len(self._pending)
-        for when in range(-oldest, 1):
+        collector.seeded = collector.seeded or episodes.tolist()  # format version 1 seeded every episode
+        for seconds in _REWIND_SECONDS:
+            self._pending = list(changes)
+            self._apply_changes(-oldest)
+            is_whole = collector.copies.rewind(collector.seeded, episodes.tolist(), seconds)
+            if not (difference := self._play(place, ages, episodes, actions)) or is_whole:
+                break
+        return difference and f"the same seed and actions led the environment elsewhere ({difference})"
+
+    def _play(
+        self, place: Any, ages: np.ndarray, episodes: np.ndarray, actions: list[np.ndarray]
+    ) -> str | None:
+        """The episodes under way, begun so that all arrive together. Gives what differs, if anything."""
+        copies, rows = self._collector.copies, self._collector.rows
+        totals = np.zeros(len(ages), np.float32)
+        rows.clear()
+        for when in range(-int(ages.max()), 1):
             self._apply_changes(when)
-            if len(self._pending) < settled and (begin := ages == -when).any():  # under newer attributes
+            if (begin := ages == -when).any():
                 copies.reset(np.where(begin, episodes, np.array(None)).tolist())
             self._apply_changes(when + 0.5)
             if when < 0:
@@ -233,10 +252,16 @@ class GymnasiumJournal(Journal):
                 try:
                     copies.step(1, chosen, (ages < -when).tolist())
                 except Exception as error:  # such as an action that is no longer legal
-                    return f"{differs} ({error!r})"
+                    return repr(error)
+                totals += rows.outcome[1, :, REWARD]
                 rows.roll(1)
-        now = [rows.outcome[0, :, T], rows.outcome[0, :, EPISODE], *(part[0] for part in rows.obs)]
-        return None if all(map(np.array_equal, now, [ages, episodes, *place.obs], strict=True)) else differs
+        pairs = {
+            "other lengths": [(rows.outcome[0, :, T], ages), (rows.outcome[0, :, EPISODE], episodes)],
+            "other observations": [(now[0], then) for now, then in zip(rows.obs, place.obs, strict=True)],
+            "other masks": [] if rows.mask is None else [(rows.mask[0], place.mask)],
+            "other rewards": [(totals, np.where(ages > 0, self.trainer.state.running.total, 0))],
+        }
+        return next((name for name, both in pairs.items() if not all(np.array_equal(*x) for x in both)), None)
 
 
 def journal_of(trainer: Trainer) -> Journal:

@@ -4,9 +4,11 @@ import math
 from typing import Any
 
 import jax
+import numpy as np
 
+from matinee.algorithms.base import Algorithm
 from matinee.algorithms.off_policy import OffPolicy
-from matinee.errors import EnvError, InputError, TrainingError
+from matinee.errors import DivergedError, EnvError, InputError
 from matinee.machine import free_memory
 from matinee.training.program import Program
 
@@ -42,8 +44,16 @@ def check_fits(program: Program, rollout_steps: int) -> None:
     check_memory(weights + rollout + batch + _bytes(program.ring.shapes), "The replay buffer", "buffer_size")
 
 
-def diverged() -> TrainingError:
-    return TrainingError("Training diverged, and the policy gives NaN or infinity: lower learning_rate.")
+def is_finite(tree: Any) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def diverged(algorithm: Algorithm) -> DivergedError:
+    off = [name for name in ("normalize_observations", "normalize_rewards") if not getattr(algorithm, name)]
+    instead = f", or, if the environment's numbers are large, turn on {' and '.join(off)}" if off else ""
+    return DivergedError(
+        f"Training diverged, and the policy gives NaN or infinity: lower learning_rate{instead}."
+    )
 
 
 def episode_too_long(copy: int, limit: int) -> EnvError:

@@ -8,78 +8,104 @@ from jaxtyping import Array, Bool, Float
 
 from matinee.algorithms.base import Algorithm
 from matinee.spaces import Spaces
+from matinee.training.moments import CLIP, Standardizer
 from matinee.transition import Obs, Transition, mean
 
-_CLIP = 10.0
+# A reward is learned from as at most so many times the size that rewards have reached on so many occasions.
+_TIMES, OCCASIONS = 1000.0, 10
+_LARGEST_REWARD = 1e30  # so that no discounted sum overflows
+
+type Valid = Bool[Array, "time env"]
 
 
-class Moments(NamedTuple):
-    mean: Array
-    variance: Array
+class Brightness(NamedTuple):
+    """For a dim image of bytes: the mean of each image's largest byte, which the networks see as 1."""
 
-    def merge(self, x: Array, valid: Bool[Array, "time env"], share: Array) -> Moments:
-        """With a batch that is `share` of all that has been seen (Chan et al. 1979)."""
-        weights = jnp.expand_dims(valid / jnp.maximum(valid.sum(), 1), range(2, x.ndim))
-        offsets = x - self.mean[None, None]
-        shift = (weights * offsets).sum(axis=(0, 1))
-        spread = (weights * (offsets - shift[None, None]) ** 2).sum(axis=(0, 1))
-        return Moments(
-            self.mean + share * shift, (1 - share) * (self.variance + share * shift**2) + share * spread
+    peak: Float[Array, ""]
+
+    def observe(self, x: Array, valid: Valid, steps: Array, precise: bool) -> Brightness:
+        peaks = x.max(axis=tuple(range(2, x.ndim))).astype(jnp.float32)
+        return Brightness(self.peak + valid.sum() / jnp.maximum(steps, 1) * (mean(peaks, valid) - self.peak))
+
+    def standardize(self, x: Array, precise: bool) -> Array:
+        return jnp.minimum(x.astype(jnp.float32) / jnp.maximum(self.peak, 1), CLIP)
+
+
+class RewardScale(NamedTuple):
+    """The size of the discounted return. A huge reward is capped until it recurs, and so proves real."""
+
+    count: Float[Array, ""]  # type: ignore[assignment]
+    size: Float[Array, ""]  # the root mean square: the deviation would be 0 for a return that never varies
+    records: Float[Array, "occasion"]  # the largest rewards. All copies at one step are one occasion
+
+    @property
+    def cap(self) -> Float[Array, ""]:
+        usual = jnp.where(self.records > 0, self.records, _LARGEST_REWARD).min()
+        return jnp.minimum(_TIMES * usual, _LARGEST_REWARD)
+
+    def note_rewards(self, reward: Float[Array, "time env"], valid: Valid) -> RewardScale:
+        """If the very first reward was the odd one, the cap falls, and the size is measured anew."""
+        sizes = jnp.where(valid, abs(reward), 0).max(axis=1)
+        noted = self._replace(records=jax.lax.top_k(jnp.concatenate([self.records, sizes]), OCCASIONS)[0])
+        was_odd = (self.records[0] > noted.cap) & (noted.cap < self.cap)
+        return noted._replace(count=jnp.where(was_odd, 0, self.count), size=jnp.where(was_odd, 0, self.size))
+
+    def observe(self, discounted_return: Float[Array, "time env"], valid: Valid) -> RewardScale:
+        count = self.count + valid.sum()
+        unit = jnp.maximum(jnp.maximum(self.size, jnp.where(valid, abs(discounted_return), 0).max()), 1e-37)
+        before = (self.size / unit) ** 2
+        change = mean((discounted_return / unit) ** 2, valid) - before
+        return self._replace(
+            count=count, size=unit * jnp.sqrt(before + valid.sum() / jnp.maximum(count, 1) * change)
         )
-
-    def standardize(self, x: Array) -> Array:
-        # The floor is relative, so that tiny units work and a constant's rounding errors are not blown up.
-        scale = 1 / jnp.maximum(jnp.sqrt(self.variance), 1e-5 * abs(self.mean) + 1e-20)
-        centre, scale = (jnp.broadcast_to(y, x.shape) for y in (self.mean, scale))
-        return jnp.clip((x - centre) * scale, -_CLIP, _CLIP)
 
 
 class Normalizer(NamedTuple):
     count: Float[Array, ""]  # type: ignore[assignment]
-    obs: list[Moments | None]  # for each part of an observation; None where it passes unchanged
-    return_square: Float[Array, ""] | None  # the mean square of the discounted return so far
+    obs: list[Standardizer | Brightness | None]  # for each part of an observation; None passes it unchanged
+    rewards: RewardScale | None
 
     @staticmethod
     def start(algorithm: Algorithm, spaces: Spaces) -> Normalizer:
-        obs = [
-            Moments(jnp.zeros_like(x), jnp.ones_like(x))
-            if algorithm.normalize_observations and x.dtype.kind == "f"
-            else None
-            for x in jax.tree.leaves(spaces.observations.example())
-        ]
-        return Normalizer(jnp.float32(0), obs, jnp.float32(0) if algorithm.normalize_rewards else None)
+        zero, seen = jnp.float32(0), spaces.observations
+        dim = {id(seen.given.parts[index].space) for index in spaces.dim}
+        obs: list[Standardizer | Brightness | None] = [None] * len(seen.parts)
+        for index, part in enumerate(seen.parts if algorithm.normalize_observations else ()):
+            if seen.dtypes[index].kind == "f":
+                obs[index] = Standardizer.start(part.shape)
+            elif id(part.space) in dim and not algorithm.network:  # the user's network gets bytes as they are
+                obs[index] = Brightness(zero)
+        rewards = RewardScale(zero, zero, jnp.zeros(OCCASIONS, jnp.float32))
+        return Normalizer(zero, obs, rewards if algorithm.normalize_rewards else None)
 
-    def observe(
-        self, obs: Obs, discounted_return: Float[Array, "time env"], valid: Bool[Array, "time env"]
-    ) -> Normalizer:
-        count = self.count + valid.sum()
-        share = valid.sum() / jnp.maximum(count, 1)
-        moments = [
-            m and m.merge(x, valid, share) for m, x in zip(self.obs, jax.tree.leaves(obs), strict=True)
-        ]
-        square = self.return_square
-        if square is not None:
-            square += share * (mean(discounted_return**2, valid) - square)
-        return Normalizer(count, moments, square)
+    def observe(self, obs: Obs, valid: Valid, spaces: Spaces) -> Normalizer:
+        count, precise = self.count + valid.sum(), spaces.observations.precise
+        parts = enumerate(zip(self.obs, jax.tree.leaves(obs), strict=True))
+        return self._replace(
+            count=count, obs=[seen and seen.observe(x, valid, count, i in precise) for i, (seen, x) in parts]
+        )
 
     @property
     def reward_scale(self) -> Any:
-        """One over the root mean square. The deviation would be 0 for a return that never varies."""
-        if self.return_square is None:
-            return 1.0
-        return jax.lax.rsqrt(jnp.where(self.return_square > 0, self.return_square, 1))
+        return 1.0 if self.rewards is None else 1 / jnp.where(self.rewards.size > 1e-37, self.rewards.size, 1)
 
-    def standardize(self, obs: Obs) -> Obs:
-        parts, treedef = jax.tree.flatten(obs)
-        return jax.tree.unflatten(
-            treedef, (m.standardize(x) if m else x for m, x in zip(self.obs, parts, strict=True))
+    def capped(self, reward: Array) -> Array:
+        return reward if self.rewards is None else jnp.clip(reward, -self.rewards.cap, self.rewards.cap)
+
+    def standardize(self, obs: Obs, spaces: Spaces) -> Obs:
+        treedef: Any
+        (parts, treedef), precise = jax.tree.flatten(obs), spaces.observations.precise
+        rounded = jax.tree.leaves(spaces.observations.rounded(obs))
+        return treedef.unflatten(
+            seen.standardize(parts[i], i in precise) if seen else rounded[i]
+            for i, seen in enumerate(self.obs)
         )
 
-    def apply(self, batch: Transition) -> Transition:
+    def apply(self, batch: Transition, spaces: Spaces) -> Transition:
         return batch._replace(
-            obs=self.standardize(batch.obs),
-            next_obs=self.standardize(batch.next_obs),
-            reward=batch.reward * self.reward_scale,
-            raw_obs=batch.obs,
+            obs=self.standardize(batch.obs, spaces),
+            next_obs=self.standardize(batch.next_obs, spaces),
+            reward=self.capped(batch.reward) * self.reward_scale,
+            raw_obs=spaces.observations.rounded(batch.obs),
             reward_scale=self.reward_scale,
         )

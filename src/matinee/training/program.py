@@ -1,6 +1,8 @@
 """One iteration of training, as pure functions. Every way of running an algorithm compiles these."""
 
 import functools
+import gc
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,7 +23,12 @@ from matinee.spaces.parts import Part
 from matinee.training.normalizer import Normalizer
 from matinee.training.replay import Replay, Ring
 from matinee.training.tally import Running, Sums, Tally
-from matinee.transition import Action, Carry, Mask, Obs, Transition, where
+from matinee.transition import Action, Carry, Mask, Obs, Transition, in_types_of, where
+
+# The policy's weights times the rows that are learned from in one compiled call, which Ctrl-C cannot stop.
+# This is about half a second. However small an update is, it costs as much as the second number.
+_LONGEST_CALL, _SHORTEST_UPDATE = 4e9, 4e5
+_MOST_PROGRAMS = 3  # whose compiled code is kept for later agents, at 20 to 40 MB each
 
 
 class Weights(NamedTuple):
@@ -39,6 +46,7 @@ class State(NamedTuple):
     steps: Int[Array, ""]
     updates_from: Int[Array, ""]  # replay is left to fill until this many steps
     random_until: Int[Array, ""]  # and actions are uniform until this many
+    updates_owed: Int[Array, ""]  # of a long round, which is made a few updates at a time
 
 
 class Acting(NamedTuple):
@@ -55,6 +63,10 @@ class Chosen(NamedTuple):
     action: Action
     extras: Any
     carry: Carry
+
+
+_recent: dict[tuple[Algorithm, Spaces], Program] = {}
+_lock = threading.RLock()
 
 
 class Program:
@@ -74,9 +86,18 @@ class Program:
         self._init = compiler.jit(self._fresh_weights)
 
     @staticmethod
-    @functools.lru_cache(maxsize=16)
     def of(algorithm: Algorithm, spaces: Spaces) -> Program:
-        return Program(algorithm, spaces)
+        """A recent program if there is one. Older ones drop their compiled code, unless a trainer has it."""
+        with _lock:
+            key = algorithm, spaces
+            program = _recent[key] = _recent.pop(key) if key in _recent else Program(algorithm, spaces)
+            if len(_recent) > _MOST_PROGRAMS:
+                _recent.pop(next(iter(_recent)))._forget()
+            return program
+
+    def _forget(self) -> None:
+        self._compiled, self._init = {}, compiler.jit(functools.partial(Program._fresh_weights, self))
+        gc.collect()  # compiled code lies in cycles, and holds far more memory than the collector can see
 
     def compiled(self, function: Callable[..., Any], *fixed: Any, **options: Any) -> Any:
         """`function(self, *fixed, ...)`, compiled once for all who share this program."""
@@ -90,11 +111,12 @@ class Program:
     def fresh_weights(self, seed: int) -> Weights:
         return compiler.fetch(self._init(compiler.put(compiler.entropy(seed, compiler.Stream.WEIGHTS))))
 
-    def first_state(self, weights: Weights, seed: int, steps: int, *, trained: bool) -> State:
-        """In NumPy. Replay starts empty, and a `trained` policy fills it better than random actions would."""
-        updates_from = np.int32(min(steps + getattr(self.algorithm, "learning_starts", 0), 2**31 - 1))
+    def first_state(self, weights: Weights, seed: int, steps: int, random_until: int) -> State:
+        """In NumPy. Replay starts empty: an agent that has steps already waits only for two batches of it."""
+        starts = getattr(self.algorithm, "learning_starts", 0)
+        updates_from = max(starts, steps + min(starts, 2 * getattr(self.algorithm, "batch_size", 0)))
         bits = compiler.entropy(seed, compiler.Stream.TRAINING, steps)
-        counters: Any = np.int32(0), np.int32(steps), updates_from, np.int32(0) if trained else updates_from
+        counters: Any = map(np.int32, (0, steps, updates_from, random_until, 0))
         return State(weights, Running.start(self.copies), bits, *counters)  # type: ignore[arg-type]
 
     def acting(self, state: State) -> Acting:
@@ -111,37 +133,63 @@ class Program:
         key = compiler.as_key(acting.bits, minor=index)
         carry = where(t == 0, jnp.zeros_like(carry), carry)
         action, carry, extras = self.algorithm.act(
-            acting.policy, carry, acting.normalizer.standardize(obs), mask, key, False
+            acting.policy, carry, acting.normalizer.standardize(obs, self.spaces), mask, key, False
         )
         if isinstance(self.algorithm, OffPolicy):
             action = where(acting.at_random > 0, self._uniform(key, action, mask), action)
+        action = in_types_of(self.spaces.actions.example(), action)
         return Chosen(self.spaces.actions.to_env(action, self.algorithm.squashed), action, extras, carry)
 
     def iterate(
         self, state: State, replay: Replay | None, sums: Sums, rollout: Transition
     ) -> tuple[State, Replay | None, Sums]:
-        """Store one raw `[time, env]` rollout, and learn."""
-        algorithm, key = self.algorithm.at(state.steps), functools.partial(self.update_key, state)
+        """Store one raw `[time, env]` rollout, and learn. A long round is left to `catch_up`."""
+        before = state
         state, sums, rollout = self.observe(state, sums, rollout)
-        learner, normalizer = state.weights
-
-        def update(learner: Any, sums: Sums, batch: Transition, key: PRNGKeyArray) -> tuple[Any, Sums]:
-            learner, metrics = algorithm.update(learner, normalizer.apply(batch), key)
-            return learner, self.tally.add_metrics(sums, metrics)
-
         if replay is None:
-            learner, sums = update(learner, sums, rollout, key())
-        else:
-            filled = replay = self.ring.add(replay, rollout)
+            learner, sums = self._update(state, before, state.weights.learner, sums, rollout, 0)
+            return state._replace(weights=state.weights._replace(learner=learner)), replay, sums
+        replay = self.ring.add(replay, rollout)
+        updates = self.ring.algorithm.updates_after(rollout.valid.sum(dtype=jnp.int32))
+        updates *= (state.steps > state.updates_from).astype(jnp.int32)
+        if self.updates_at_once:
+            return state._replace(updates_owed=updates), replay, sums
+        state, sums = self._replay(state, before, replay, sums, 0, updates)
+        return state, replay, sums
 
-            def replay_once(index: Array, carried: tuple[Any, Sums]) -> tuple[Any, Sums]:
-                return update(*carried, self.ring.sample(filled, key(2 * index)), key(2 * index + 1))
+    def catch_up(self, state: State, replay: Replay, sums: Sums) -> tuple[State, Sums]:
+        """Some of the updates that are owed."""
+        left = jnp.maximum(state.updates_owed - self.updates_at_once, 0)
+        before = state._replace(iteration=state.iteration - 1)
+        state, sums = self._replay(state, before, replay, sums, left, state.updates_owed)
+        return state._replace(updates_owed=left), sums
 
-            updates = self.ring.algorithm.updates_after(rollout.valid.sum()) * (
-                state.steps > state.updates_from
-            )
-            learner, sums = jax.lax.fori_loop(0, updates, replay_once, (learner, sums))
-        return state._replace(weights=Weights(learner, normalizer)), replay, sums
+    @functools.cached_property
+    def updates_at_once(self) -> int:
+        """How many updates one compiled call makes, if a whole round would take too long. Otherwise 0."""
+        if not isinstance(algorithm := self.algorithm, OffPolicy):
+            return 0
+        weights = sum(leaf.size for leaf in jax.tree.leaves(self.weight_shapes.learner.policy))
+        most = max(1, int(_LONGEST_CALL / max(weights * algorithm.batch_size, _SHORTEST_UPDATE)))
+        return most if algorithm.updates_after(self.rollout_steps * self.copies) > most else 0
+
+    def _replay(
+        self, state: State, before: State, replay: Replay, sums: Sums, start: Any, stop: Array
+    ) -> tuple[State, Sums]:
+        def replay_once(index: Array, carried: tuple[Any, Sums]) -> tuple[Any, Sums]:
+            batch = self.ring.sample(replay, self.update_key(before, 2 * index))
+            return self._update(state, before, *carried, batch, 2 * index + 1)
+
+        learner, sums = jax.lax.fori_loop(jnp.int32(start), stop, replay_once, (state.weights.learner, sums))
+        return state._replace(weights=state.weights._replace(learner=learner)), sums
+
+    def _update(
+        self, state: State, before: State, learner: Any, sums: Sums, batch: Transition, index: Any
+    ) -> tuple[Any, Sums]:
+        """The normaliser has seen the rollout, while schedules and keys go by the state `before` it."""
+        batch, key = state.weights.normalizer.apply(batch, self.spaces), self.update_key(before, index)
+        updated, metrics = self.algorithm.at(before.steps).update(learner, batch, key)
+        return in_types_of(learner, updated), self.tally.add_metrics(sums, metrics)
 
     def observe(self, state: State, sums: Sums, rollout: Transition) -> tuple[State, Sums, Transition]:
         """Count a rollout's steps and episodes, and fold it into the normaliser.
@@ -152,8 +200,17 @@ class Program:
         true_reward = rollout.reward
         if self.algorithm.clip_rewards:
             rollout = rollout._replace(reward=jnp.sign(true_reward))
-        running, each = state.running.follow(rollout, true_reward, self.algorithm.gamma)
-        normalizer = state.weights.normalizer.observe(rollout.obs, each.discounted, rollout.valid)
+        normalizer = state.weights.normalizer.observe(rollout.obs, rollout.valid, self.spaces)
+        running = state.running
+        if scale := normalizer.rewards:
+            normalizer = normalizer._replace(
+                rewards=(scale := scale.note_rewards(rollout.reward, rollout.valid))
+            )
+            running = running._replace(discounted=jnp.where(scale.count > 0, running.discounted, 0))
+        capped = rollout._replace(reward=normalizer.capped(rollout.reward))
+        running, each = running.follow(capped, true_reward, self.algorithm.gamma)
+        normalizer = normalizer._replace(rewards=scale and scale.observe(each.discounted, rollout.valid))
+        normalizer, running = in_types_of((state.weights.normalizer, state.running), (normalizer, running))
         state = state._replace(
             weights=state.weights._replace(normalizer=normalizer),
             running=running,
@@ -166,7 +223,11 @@ class Program:
     def actor_parts(self) -> list[Part]:
         """The parts of an observation that are not for the critic alone."""
         hidden = self.algorithm.critic_keys
-        return [part for part in self.spaces.observations.parts if not (part.path and part.path[0] in hidden)]
+        return [
+            part
+            for part in self.spaces.observations.given.parts
+            if not (part.path and part.path[0] in hidden)
+        ]
 
     @functools.cached_property
     def weight_shapes(self) -> Weights:
@@ -174,7 +235,7 @@ class Program:
 
     @functools.cached_property
     def state_layout(self) -> Layout[State]:
-        return Layout.of(self.first_state(self.weight_shapes, 0, 0, trained=False), as_state)
+        return Layout.of(self.first_state(self.weight_shapes, 0, 0, 0), as_state)
 
     @functools.cached_property
     def acting_layout(self) -> Layout[Acting]:

@@ -1,5 +1,6 @@
 """Metrics, summed inside the compiled code until somebody asks for their means."""
 
+import math
 import numbers
 from typing import NamedTuple
 
@@ -94,3 +95,10 @@ def info_means(episodes: list[Episode]) -> dict[str, float]:
         for key, value in info_numbers(episode).items():
             seen.setdefault(f"info/{key}", []).append(value)
     return {name: sum(values) / len(values) for name, values in seen.items()}
+
+
+def episode_means(episodes: list[Episode]) -> dict[str, float]:
+    """With the return as the copies counted it, which is the true one even beneath `NormalizeReward`."""
+    total = sum(episode.reward for episode in episodes)
+    returns = {"episode_return": total / len(episodes)} if episodes and not math.isnan(total) else {}
+    return returns | info_means(episodes)

@@ -9,8 +9,8 @@ from jaxtyping import Array
 
 from matinee import compiler
 from matinee.algorithms.off_policy import OffPolicy
-from matinee.training.interrupts import Shield
-from matinee.training.limits import diverged
+from matinee.interrupts import Shield
+from matinee.training.limits import diverged, is_finite
 from matinee.training.program import Program, State, Weights
 from matinee.training.replay import Replay
 from matinee.training.tally import Sums
@@ -32,12 +32,14 @@ class Trainer(abc.ABC):
     @property
     def state(self) -> State:
         """A copy, in NumPy."""
-        return self.program.state_layout.unpack(compiler.fetch(self._packed))
+        with self.shield.lock:
+            packed = compiler.fetch(self._packed)
+        return self.program.state_layout.unpack(packed)
 
     @state.setter
     def state(self, state: State) -> None:
         self._packed = self.put(self.program.state_layout.pack(state))
-        self.steps = int(state.steps)
+        self.steps, self.updates_owed = int(state.steps), int(state.updates_owed)
         self._acting: list[Array] | None = None
 
     @property
@@ -56,15 +58,30 @@ class Trainer(abc.ABC):
     def advance(self, until: int, seconds: float) -> None:
         """Run whole iterations until `steps` reaches `until`, or about `seconds` have passed."""
 
+    def finish_round(self) -> None:
+        """Make the updates that a long round still owes, a few at a time, so that Ctrl-C is heard."""
+        while self.updates_owed:
+            with self.shield:
+                catch_up = self.program.compiled(_catch_up, donate_argnums=(0, 2))
+                self._packed, self.sums, owed = catch_up(self._packed, self.replay, self.sums)
+                self.updates_owed, self._acting = int(owed), None
+
+    def _note_round(self) -> None:
+        """After an iteration, inside the shield."""
+        if self.program.updates_at_once:
+            self.updates_owed = int(self.state.updates_owed)
+
     def report(self) -> dict[str, float]:
         """The means of the metrics since the last report."""
-        if not all(np.isfinite(buffer).all() for buffer in self._packed):
-            raise diverged()
+        if not is_finite(self._packed) and not is_finite(
+            self.weights
+        ):  # the first is quicker, but has returns
+            raise diverged(self.program.algorithm)
         sums, self.sums = compiler.fetch(self.sums), self.put(self.program.tally.zeros())
         return self.program.tally.means(np.asarray(sums))
 
     @abc.abstractmethod
-    def call_env(self, name: str, *args: Any, **kwargs: Any) -> list[Any]: ...
+    def call_env(self, name: Any, *args: Any, **kwargs: Any) -> list[Any]: ...
 
     @abc.abstractmethod
     def set_env_attr(self, name: str, value: Any) -> None: ...
@@ -78,6 +95,11 @@ class Trainer(abc.ABC):
 
 def acting_of(program: Program, packed: list[Array]) -> list[Array]:
     return program.acting_layout.pack(program.acting(program.state_layout.unpack(packed)))
+
+
+def _catch_up(program: Program, packed: list[Array], replay: Replay, sums: Sums) -> tuple[Any, Sums, Array]:
+    state, sums = program.catch_up(program.state_layout.unpack(packed), replay, sums)
+    return program.state_layout.pack(state), sums, state.updates_owed
 
 
 def _empty_replay(program: Program, _on_our_device: Array) -> Replay:
