@@ -158,7 +158,7 @@ def test_an_environments_exception_comes_back_as_itself_and_the_agent_goes_on(er
                 raise error
             return super().step(action)
 
-    agent = Agent(SMALL_A2C, Breaks())
+    agent = Agent(SMALL_A2C, Breaks(), n_envs=1)
     with pytest.raises(type(error)) as caught:
         agent.learn(1000)
     assert caught.value is error

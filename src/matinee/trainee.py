@@ -17,6 +17,7 @@ from matinee.errors import DivergedError, InputError, TrainingError
 from matinee.parallel.trainers import check_trainable, count_workers, prepare_trainer
 from matinee.runs.agent_file import WRAPPERS, SavedAgent, recipe_of
 from matinee.runs.checkpoints import Checkpoint
+from matinee.runs.folder import Anchored
 from matinee.runs.naming import taken_from
 from matinee.runs.plan import Plan
 from matinee.runs.referee import patience, step_cost
@@ -120,7 +121,9 @@ class Trainee:
 
     def start_from(self, path: str | os.PathLike[str]) -> None:
         """Before there is a trainer."""
-        self.program, self._weights, self._statistics = warm_start(Path(path), self.program, self.seed)
+        self.program, self._weights, self._statistics = warm_start(
+            Anchored(path).nearest, self.program, self.seed
+        )
         self.started_from, self.random_until, self._frozen = str(Path(path).resolve()), -1, None
 
     def restore(self, checkpoint: Checkpoint) -> None:

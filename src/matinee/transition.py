@@ -11,6 +11,8 @@ Mask = Bool[Array, "*batch choice option"] | None  # which options of each discr
 Carry = Float[Array, "*batch carry"]  # what acting remembers within an episode; often empty
 Metrics = dict[str, Any]
 
+_LONGEST_SUM = 4096  # numbers that can be added one by one in float32 without losing digits that matter
+
 
 class Action(NamedTuple):
     """An action as algorithms see it, whatever the space. Either part may be empty."""
@@ -51,7 +53,33 @@ class Transition(NamedTuple):
 def mean(x: Float[Array, "*batch"], valid: Bool[Array, "*batch"]) -> Float[Array, ""]:
     """The mean over the valid steps."""
     assert x.shape == valid.shape, f"{x.shape} against {valid.shape}"
-    return jnp.where(valid, x, 0).sum() / jnp.maximum(valid.sum(), 1)
+    if x.size > _LONGEST_SUM:
+        return jnp.where(valid, x, 0).sum() / jnp.maximum(valid.sum(), 1)
+    return _short_mean(jnp.asarray(x, jnp.float32), valid)
+
+
+@jax.custom_jvp
+def _short_mean(x: Array, valid: Array) -> Array:
+    total, count = reduce_together((jnp.add, jnp.where(valid, x, 0)), (jnp.add, valid), axes=x.ndim)
+    return total / jnp.maximum(count, 1)
+
+
+_short_mean.defjvps(lambda dx, _, x, valid: jnp.where(valid, dx, 0).sum() / jnp.maximum(valid.sum(), 1), None)
+
+
+def reduce_together(*pairs: tuple[Any, Array], axes: int = 2) -> list[Array]:
+    """Each array over its first `axes`, by `add`, `minimum` or `maximum`.
+
+    Every kernel takes about 15 ms to compile, and a lone reduction is up to three. These all make one.
+    """
+    operations, arrays = zip(*pairs, strict=True)
+    starts = {jnp.add: 0, jnp.minimum: jnp.inf, jnp.maximum: -jnp.inf}
+    return jax.lax.reduce(
+        [array.astype(jnp.float32) for array in arrays],
+        [jnp.float32(starts[operation]) for operation in operations],
+        lambda left, right: [f(a, b) for f, a, b in zip(operations, left, right, strict=True)],
+        tuple(range(axes)),
+    )
 
 
 def variance(x: Float[Array, "*batch"], valid: Bool[Array, "*batch"]) -> Float[Array, ""]:

@@ -15,7 +15,7 @@ ROLLOUT = 10
 
 def first_state(algorithm):
     program = Agent(algorithm, Lab, workers=1).trainee.program
-    return program, program.first_state(program.fresh_weights(0), 0, 0, trained=False)
+    return program, program.first_state(program.fresh_weights(0), 0, 0, 0)
 
 
 def two_hogs(algorithm):
@@ -64,8 +64,8 @@ def test_workers_build_one_normaliser():
         hog.work(ROLLOUT)
         seen.append(hog.copies.rows.obs[0][:-1].reshape(-1, 4).copy())
     (moments,), seen = board.read().normalizer.obs, np.concatenate(seen)
-    np.testing.assert_allclose(moments.mean, seen.mean(axis=0), atol=1e-6)
-    np.testing.assert_allclose(moments.variance, seen.var(axis=0), rtol=1e-4)
+    np.testing.assert_allclose(moments.total.mean, seen.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(moments.total.deviation, seen.std(axis=0), rtol=1e-4)
 
 
 def test_stale_gradient_is_that_of_the_policy_that_acted_and_is_added_to_the_latest():

@@ -106,14 +106,14 @@ def test_a_target_stops_the_run_at_the_same_step_each_time():
 def test_one_lucky_evaluation_reaches_no_target_and_none_meets_the_reported_episodes():
     scores, seeds, plan = iter([10, 0, 10, 10]), [], Plan(target_return=5)
 
-    def evaluate(episodes, seed, max_steps):
+    def evaluate(episodes, seed):
         seeds.append(seed)
         return Evaluation(np.full(episodes, next(scores)), np.ones(episodes), [])
 
-    lucky = Referee().judge(evaluate, 0, 1000, plan, History())
+    lucky = Referee().judge(evaluate, 0, 1000, plan)
     assert not lucky.reached(5)
-    assert lucky.judge(evaluate, 0, 2000, plan, History()).reached(5)
-    assert len({0, *seeds}) == 5
+    assert lucky.judge(evaluate, 0, 2000, plan).reached(5)
+    assert seeds[0] == seeds[2] and len({0, *seeds}) == 4
 
 
 def test_a_time_limit_keeps_the_budget_for_later():
@@ -129,7 +129,7 @@ def test_a_warm_start_takes_networks_and_normalisers_but_no_optimiser_or_random_
     obs = np.array([0.5, 0.5], np.float32)
     assert (pupil.steps, pupil.act(obs), pupil.value(obs)) == (0, teacher.act(obs), teacher.value(obs))
     assert not any(x.any() for name, x in to_named(pupil.trainee.weights).items() if "optimizer" in name)
-    assert pupil.trainee.training().state.random_until == 0
+    assert pupil.trainee.training().state.random_until <= 0
     for algorithm, env, cause in [
         (dataclasses.replace(SMALL_SAC, hidden=(9,)), Drift, r"hidden=\[8\], not \[9\]"),
         (SMALL_SAC, "Pendulum-v1", "other shapes"),

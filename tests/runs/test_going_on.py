@@ -10,8 +10,8 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 
-import numpy as np
 import pytest
 
 import matinee
@@ -195,9 +195,12 @@ def test_an_agent_can_be_its_environments_opponent():
     assert [rival.act([0.1, 0.5]) for rival in agent.call_env("label")] == [agent.act([0.1, 0.5])] * 3
 
 
-def test_compiled_code_is_kept_for_only_a_few_settings():
-    agents = [Agent(dataclasses.replace(SMALL_PPO, gamma=0.5 + i / 100), Drift) for i in range(5)]
-    agents[-1].trainee.program.compiled(abs)
-    for gamma in np.linspace(0.7, 0.8, program._MOST_PROGRAMS):
+def test_compiled_code_is_kept_for_only_a_few_settings(monkeypatch):
+    monkeypatch.setattr(program, "_MOST_PROGRAMS", 2)
+    monkeypatch.setattr(program, "_recent", {})
+    agent = Agent(dataclasses.replace(SMALL_PPO, gamma=0.5), Drift)
+    action, compiled = agent.act([0.1, 0.5]), weakref.ref(*agent.trainee.program._compiled.values())
+    for gamma in (0.6, 0.7):
         Agent(dataclasses.replace(SMALL_PPO, gamma=gamma), Drift)
-    assert not agents[-1].trainee.program._compiled
+    assert compiled() is None
+    assert agent.act([0.1, 0.5]) == action

@@ -177,8 +177,10 @@ def test_a_run_without_a_checkpoint_starts_again_from_its_settings(tmp_path):
     whole = Agent(SMALL_PPO, Drift, seed=5, start_from=tmp_path / "start", out=tmp_path / "run").learn(1500)
     rows = rows_of(tmp_path / "run")
     shutil.rmtree(tmp_path / "run/checkpoints")
+    (tmp_path / "run/agent.safetensors").unlink()
     with pytest.warns(UserWarning, match="starts again"):
         resumed = matinee.resume(tmp_path / "run", Drift)
+    assert rows_of(tmp_path / "run/earlier-1") == rows
     assert same_weights(resumed.learn(), whole)
     assert rows_of(tmp_path / "run") == rows
 
@@ -190,8 +192,12 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(damaged, tmp_p
     flip_a_bit(max((tmp_path / "checkpoints").glob(damaged)))
     with (tmp_path / "metrics.csv").open("a") as file:
         file.write("15")  # a row that was cut short
-    with pytest.warns(UserWarning, match=r"is damaged.*Falling back to the checkpoint at 1,000 steps"):
+    with (
+        pytest.warns(UserWarning, match="kept in earlier-1"),
+        pytest.warns(UserWarning, match=r"is damaged.*Falling back to the checkpoint at 1,000 steps"),
+    ):
         resumed = matinee.resume(tmp_path, Drift)
+    assert same_weights(matinee.load(tmp_path / "earlier-1"), whole)
     assert same_weights(resumed.learn(), whole)
     assert rows_of(tmp_path) == rows
 

@@ -46,7 +46,11 @@ def opinionated(algorithm, env):
     agent, random = Agent(algorithm, env), np.random.default_rng(0)
     shapes = agent.trainee.program.weight_shapes
     learner, normalizer = jax.tree.map(lambda x: random.normal(0, 0.3, x.shape).astype(x.dtype), shapes)
-    moments = [m and m._replace(mean=m.mean + 100.5, variance=m.variance**2 + 0.1) for m in normalizer.obs]
+
+    def around_100(total):
+        return total._replace(mean=total.mean + 100.5, deviation=abs(total.deviation) + 0.3)
+
+    moments = [m._replace(total=around_100(m.total)) if hasattr(m, "total") else m for m in normalizer.obs]
     agent.trainee._weights = type(shapes)(learner, normalizer._replace(obs=moments))
     return agent
 

@@ -54,7 +54,7 @@ def test_folders_of_seeds_that_never_began_can_be_used_again(tmp_path):
 
 def test_instance_is_never_copied():
     env = Lab()
-    agents = train_seeds(SMALL, env, 64, seeds=2)
+    agents = train_seeds(SMALL, env, 64, seeds=2, n_envs=1)
     assert env.count == sum(agent.steps for agent in agents) == 128
 
 

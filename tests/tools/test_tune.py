@@ -147,7 +147,7 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, monkeypatch):
     with pytest.raises(MatineeError, match="did you mean 'trials'"):
         search(trails=3, out=tmp_path)
     with pytest.raises(MatineeError, match="instance cannot be copied"):
-        search(env=Drift(), workers=2, out=tmp_path)
+        search(dataclasses.replace(START, n_envs=1), Drift(), workers=2, out=tmp_path)
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(MatineeError, match=r"pip install '.\[tune\]'"):
         search(out=tmp_path)

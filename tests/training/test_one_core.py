@@ -25,7 +25,7 @@ def test_the_users_code_keeps_all_its_cores_and_its_environment_variables():
         return reward
 
     env = gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), note)
-    Agent(A2C(hidden=(8,)), env).learn(64)
+    Agent(A2C(hidden=(8,)), env, n_envs=1).learn(64)
     assert seen == [cores] * 64
     assert os.sched_getaffinity(0) == cores
     assert os.environ.get("PJRT_NPROC") == variables.get("PJRT_NPROC")

@@ -142,15 +142,15 @@ def at_successors(
     """A number for each step's true successor, given it `here` and a way to `read` it from the network."""
     # A successor is mostly the next row's state. Only the last row and time limits need the network again.
     unknown = (rollout.truncated & rollout.valid).at[-1].set(True)
-    rows = jnp.flatnonzero(unknown.any(axis=1), size=len(here))
     net = policy.net
 
-    def fill(index: Array, next_value: Array) -> Array:
-        row = rows[index]
-        inputs = jax.tree.map(lambda x: x[row], (now.carry, rollout.next_obs, rollout.next_mask))
-        return next_value.at[row].set(jnp.where(unknown[row], read(net(*inputs)), next_value[row]))
+    def read_row(row: Array) -> Array:
+        return read(net(*jax.tree.map(lambda x: x[row], (now.carry, rollout.next_obs, rollout.next_mask))))
 
-    return jax.lax.fori_loop(0, unknown.any(axis=1).sum(), fill, jnp.roll(here, -1, axis=0))
+    def where_needed(row: Array) -> Array:
+        return jax.lax.cond(unknown[row].any(), read_row, lambda _: jnp.zeros_like(here[0]), row)
+
+    return jnp.where(unknown, jax.lax.map(where_needed, jnp.arange(len(here))), jnp.roll(here, -1, axis=0))
 
 
 def explained_variance(value: Array, target: Array, valid: Array) -> Float[Array, ""]:

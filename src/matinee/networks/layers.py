@@ -21,7 +21,20 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 def initial_weight(key: PRNGKeyArray, inputs: int, outputs: int, gain: float) -> Float[Array, "in out"]:
     """Uniform, with the variance that multiplies the size of a signal by `gain`."""
     limit = gain * math.sqrt(3 / max(inputs, 1))
-    return jax.random.uniform(key, (inputs, outputs), jnp.float32, -limit, limit)
+    return limit * _uniform(key, inputs * outputs).reshape(inputs, outputs)
+
+
+def _uniform(key: PRNGKeyArray, size: int) -> Float[Array, "size"]:
+    """Within ±1, by hashing a counter with each word of the key in turn (MurmurHash3's finaliser).
+
+    `jax.random.uniform` would compile a whole generator for each layer, which is a tenth of a run's start-up.
+    """
+    bits = jnp.arange(size, dtype=jnp.uint32)
+    for word in jax.random.key_data(key):
+        bits += word
+        for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
+            bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
+    return (bits >> 8).astype(jnp.float32) * 2.0**-23 - 1
 
 
 @jax.custom_vjp

@@ -31,6 +31,11 @@ class Anchored(os.PathLike[str]):
     def __str__(self) -> str:
         return self.shown
 
+    @property
+    def nearest(self) -> Path:
+        """As it was spelt if that still leads there, and otherwise in full."""
+        return Path(self.shown if os.path.abspath(self.shown) == self._path else self._path)
+
     def __truediv__(self, name: str) -> Anchored:
         inner = Anchored(Path(self, name))
         inner.shown = os.path.join(self.shown, name)

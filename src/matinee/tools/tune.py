@@ -134,7 +134,7 @@ def tune(
         chosen = dataclasses.replace(algorithm, **winner.settings).fitted_to(sample.spaces)
         if study.folder:
             dataclasses.replace(described, settings=settings.to_data(chosen)).write(study.folder.path / BEST)
-    config = None if out is None else Path(str(out) if os.path.exists(str(out)) else out, BEST)
+    config = None if out is None else out.nearest / BEST
     return Tuning(chosen, contest.changes(winner), score, default_score, study.trials, config)
 
 

@@ -39,15 +39,14 @@ class GymnasiumTrainer(Trainer):
         rows, chosen = row_layout(program.spaces), chosen_layout(program)
         previous = chosen.shapes(program.copies)[0] if program.carry_size else None
         acting, packed = placed(program.acting_layout.shapes()), placed(program.state_layout.shapes())
+        if not program.longest_episode:  # or the length of its rollouts is not known yet
+            replay = jax.eval_shape(program.ring.empty) if isinstance(program.algorithm, OffPolicy) else None
+            recording = Recording(
+                rows.shapes(steps + 1, program.copies), *chosen.shapes(steps + 1, program.copies)
+            )
+            sums = placed(program.tally.zeros())
+            compiler.start_compiling(compiled_learn(program), packed, placed(replay), sums, recording)
         compiler.start_compiling(program.compiled(act), acting, rows.shapes(program.copies), previous)
-        if program.longest_episode:  # the length of its rollouts is not known yet
-            return
-        replay = jax.eval_shape(program.ring.empty) if isinstance(program.algorithm, OffPolicy) else None
-        recording = Recording(
-            rows.shapes(steps + 1, program.copies), *chosen.shapes(steps + 1, program.copies)
-        )
-        sums = placed(program.tally.zeros())
-        compiler.start_compiling(compiled_learn(program), packed, placed(replay), sums, recording)
 
     def advance(self, until: int, seconds: float) -> None:
         deadline = time.perf_counter() + seconds

@@ -1,12 +1,13 @@
 """Running means and deviations that no single odd number can spoil, at any scale that float32 holds."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from matinee.transition import where
+from matinee.transition import reduce_together, where
 
 CLIP = 10.0  # deviations from the mean. What lies further out is "far", and the networks see it as this
 
@@ -26,16 +27,22 @@ class Moments(NamedTuple):
     deviation: Entries  # not the variance, which overflows from 1e19 and vanishes below 1e-19
 
     @staticmethod
-    def of(x: Steps, residue: Steps | float, counted: Bool[Array, "time env *entry"]) -> Moments:
-        """Of the numbers `x + residue`. Going from the least of them gives a constant no deviation at all."""
-        count = counted.sum(axis=(0, 1), dtype=jnp.float32)
-        least = jnp.where(counted, x, _LARGEST).min(axis=(0, 1))
-        offsets = jnp.where(counted, x - least[None, None] + residue, 0)
-        unit = jnp.maximum(abs(offsets).max(axis=(0, 1)), 1e-37)
-        offsets = offsets / unit[None, None]
-        shift = offsets.sum(axis=(0, 1)) / jnp.maximum(count, 1)
-        squares = jnp.where(counted, (offsets - shift[None, None]) ** 2, 0).sum(axis=(0, 1))
-        return Moments(count, least, unit * shift, unit * jnp.sqrt(squares / jnp.maximum(count, 1)))
+    def of(
+        x: Steps, residue: Steps | float, counted: Bool[Array, "time env *entry"], near: Entries
+    ) -> Moments:
+        """Of the numbers `x + residue`, whose mean is probably `near`. A constant gets a deviation of 0."""
+        least, most, count = reduce_together(
+            (jnp.minimum, jnp.where(counted, x, _LARGEST)),
+            (jnp.maximum, jnp.where(counted, x, -_LARGEST)),
+            (jnp.add, counted),
+        )
+        centre = jnp.clip(near, least, most)
+        unit = jnp.maximum(most - least, 1e-7 * abs(centre) + 1e-37)
+        offsets = jnp.where(counted, (x - centre[None, None] + residue) / unit[None, None], 0)
+        total, squares = reduce_together((jnp.add, offsets), (jnp.add, offsets * offsets))
+        share = 1 / jnp.maximum(count, 1)
+        variance = jnp.maximum(squares * share - (total * share) ** 2, 0)
+        return Moments(*_in_one_kernel([count, centre, unit * total * share, unit * jnp.sqrt(variance)]))
 
     def merge(self, other: Moments) -> Moments:
         """Chan et al. 1979."""
@@ -73,18 +80,19 @@ class Standardizer(NamedTuple):
     def observe(self, x: Array, valid: Bool[Array, "time env"], steps: Array, precise: bool) -> Standardizer:
         """`steps` counts all that were observed, with these."""
         valid = jnp.expand_dims(valid, range(2, x.ndim - precise))
-        is_far = valid & (abs(self._scores(x, precise)) > CLIP) & (self.total.count > 0)[None, None]
-        far = self.far + is_far.sum(axis=(0, 1), dtype=jnp.float32)
+        is_far = valid & (abs(self._scores(x, precise)) > CLIP) & (self.total.count * _RARE > 1)[None, None]
+        far = self.far + reduce_together((jnp.add, is_far))[0]
         are_rare = far <= _RARE * steps
-        batch = Moments.of(*_words(x, precise), valid & ~(is_far & are_rare[None, None]))
+        batch = Moments.of(*_words(x, precise), valid & ~(is_far & are_rare[None, None]), self.total.mean)
         both = jax.tree.map(lambda *pair: jnp.stack(pair), self.total, self.recent)
         both = both.merge(jax.tree.map(lambda field: field[None], batch))  # at once, which compiles sooner
+        both = Moments(*_in_one_kernel(both))
         total, recent = (jax.tree.map(lambda field, i=i: field[i], both) for i in range(2))
 
         due, much = steps >= self.review_at, jnp.where(steps <= _EARLY, 10, 1000)
         spoilt = due & are_rare & (_scale(recent, precise) > 0) & (total.deviation > much * recent.deviation)
         return Standardizer(
-            where(spoilt, recent._replace(count=total.count), total),
+            Moments(*_in_one_kernel(where(spoilt, recent._replace(count=total.count), total))),
             recent._replace(count=jnp.where(due, 0, recent.count)),
             jnp.where(due, 0, far),
             jnp.where(due, 2 * steps, self.review_at),
@@ -99,6 +107,11 @@ class Standardizer(NamedTuple):
             jnp.broadcast_to(y, x.shape) for y in (total.mean, total.residue, _scale(total, precise))
         )
         return ((x - mean) + (residue - rest) if precise else x - mean) * scale
+
+
+def _in_one_kernel(arrays: Sequence[Array]) -> Array:
+    """Stacked. Left apart, each would be a kernel to compile."""
+    return jax.lax.optimization_barrier(jnp.stack(list(arrays)))
 
 
 def _words(x: Array, precise: bool) -> tuple[Array, Array | float]:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from matinee.algorithms.base import Algorithm
 from matinee.spaces import Spaces
 from matinee.training.moments import CLIP, Standardizer
-from matinee.transition import Obs, Transition, mean
+from matinee.transition import Obs, Transition, mean, reduce_together
 
 # A reward is learned from as at most so many times the size that rewards have reached on so many occasions.
 _TIMES, OCCASIONS = 1000.0, 10
@@ -51,13 +51,11 @@ class RewardScale(NamedTuple):
         return noted._replace(count=jnp.where(was_odd, 0, self.count), size=jnp.where(was_odd, 0, self.size))
 
     def observe(self, discounted_return: Float[Array, "time env"], valid: Valid) -> RewardScale:
-        count = self.count + valid.sum()
-        unit = jnp.maximum(jnp.maximum(self.size, jnp.where(valid, abs(discounted_return), 0).max()), 1e-37)
-        before = (self.size / unit) ** 2
-        change = mean((discounted_return / unit) ** 2, valid) - before
-        return self._replace(
-            count=count, size=unit * jnp.sqrt(before + valid.sum() / jnp.maximum(count, 1) * change)
-        )
+        sizes = jnp.where(valid, abs(discounted_return), 0)
+        steps, largest = reduce_together((jnp.add, valid), (jnp.maximum, sizes))
+        count, unit = self.count + steps, jnp.maximum(jnp.maximum(self.size, largest), 1e-37)
+        squares = self.count * (self.size / unit) ** 2 + ((sizes / unit) ** 2).sum()
+        return self._replace(count=count, size=unit * jnp.sqrt(squares / jnp.maximum(count, 1)))
 
 
 class Normalizer(NamedTuple):
