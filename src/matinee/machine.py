@@ -1,6 +1,7 @@
 """The cores and memory that this process may use: the host's, or its container's share of them."""
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -39,6 +40,12 @@ def free_memory() -> int:
                 stat = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
                 free = min(free, max(0, limit - used + int(stat.get(droppable, 0))))
     return free
+
+
+def return_free_memory() -> None:
+    """To the system. glibc would keep what each compiling thread has freed: about 60 MB for every agent."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

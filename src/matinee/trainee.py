@@ -14,6 +14,7 @@ from matinee.algorithms.catalogue import algorithm_name
 from matinee.envs import wrappers
 from matinee.envs.source import Source
 from matinee.errors import DivergedError, InputError, TrainingError
+from matinee.machine import return_free_memory
 from matinee.parallel.trainers import check_trainable, count_workers, prepare_trainer
 from matinee.runs.agent_file import WRAPPERS, SavedAgent, recipe_of
 from matinee.runs.checkpoints import Checkpoint
@@ -196,14 +197,13 @@ class Trainee:
         source, run = self.training_source(), self.run
         wanted = plan.eval_every or plan.target_return is not None
         with self._learning():
+            evaluates = (wanted or run.folder) and plan.eval_every != 0
+            if wanted and self._evaluating_disturbs():
+                raise InputError(
+                    "Evaluating on the one instance would cut its training episodes short: pass eval_env."
+                )
             run.begin(plan, lambda: self.run_settings(plan))
-            trainer, evaluates = self.training(), (wanted or run.folder) and plan.eval_every != 0
-            if evaluates and source.trains_on(self.evaluation_source()):
-                if wanted:
-                    raise InputError(
-                        "Evaluating on the one instance would cut its training episodes short: pass eval_env."
-                    )
-                evaluates = False
+            trainer, evaluates = self.training(), evaluates and not self._evaluating_disturbs()
             cost = step_cost(self.program.algorithm, compiled=source.compiled is not None)
             judge = self.judge if evaluates else None
             run.learn(Learner(trainer, self.seed, self.saved, judge, cost), callback, progress)
@@ -250,6 +250,7 @@ class Trainee:
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
+            stack.callback(return_free_memory)
             stack.callback(self.run.close)
             for source in (self.source, self.eval_source):
                 if source and not self._closed:
@@ -260,6 +261,10 @@ class Trainee:
                 self._statistics, self.run.journal = self.statistics, None
                 with self._lock:
                     self._weights, self._steps, self.trainer = trainer.weights, trainer.steps, None
+
+    def _evaluating_disturbs(self) -> bool:
+        self.training()  # only its copies can show that a factory returns one instance
+        return self.training_source().trains_on(self.evaluation_source())
 
     @property
     def _learns_elsewhere(self) -> bool:

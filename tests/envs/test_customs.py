@@ -78,6 +78,23 @@ def test_such_environments_resume_exactly_and_have_common_episodes(env, tmp_path
     assert len(set(starts(0.0))) > 2
 
 
+@pytest.mark.parametrize("always", [False, True])
+@pytest.mark.parametrize("place", [np.random, random, "np_random"], ids=["numpy", "random", "np_random"])
+def test_other_ways_of_seeding_still_give_each_episode_its_own_numbers(place, always):
+    class Seeds(Drift):
+        def reset(self, *, seed=None, options=None):
+            if place == "np_random" and (always or seed is not None):
+                self.np_random = np.random.default_rng(seed)
+            elif always or seed is not None:
+                place.seed(seed)
+            return (self.np_random if place == "np_random" else place).random(), {"seed": seed}
+
+    resetter = Resetter(Seeds())
+    results = [resetter(seed) for seed in (5, 9, 2)]
+    assert [x for x, _ in results] == [Seeds().reset(seed=seed)[0] for seed in (5, 9, 2)]
+    assert [info["seed"] for _, info in results] == ([5, 9, 2] if always else [5, None, None])
+
+
 def test_an_episode_is_the_one_that_its_seed_gives():
     resetter = Resetter(gym.make("CartPole-v1"))
     for seed in (5, 9, 2):

@@ -73,6 +73,7 @@ def test_a_class_that_is_given_again_gets_its_saved_arguments(label, tmp_path):
     for again in (matinee.load, matinee.resume):
         agent = again(tmp_path, Noted).learn(75)
         assert (agent.call_env("wind")[0], agent.call_env("label")[0]) == (0.01, label)
+    assert matinee.resume(tmp_path, Environment(Noted)).call_env("wind")[0] == 0.01
     matinee.resume(tmp_path, lambda: Noted(**kwargs)).learn(75)
     assert RunSettings.read(tmp_path).env["kwargs"] == kwargs
 

@@ -1,6 +1,7 @@
 """Environments written in JAX, which are compiled together with the training loop."""
 
 import abc
+import contextlib
 from typing import Any, ClassVar
 
 import gymnasium
@@ -91,7 +92,7 @@ def next_state(env: CompiledEnv, state: Any, action: Any, key: PRNGKeyArray) -> 
     if not isinstance(result, tuple) or len(result) != 3:
         raise EnvError(f"{type(env).__name__}.step must return (state, reward, terminated).")
     new, reward, terminated = jax.tree.map(jnp.asarray, result)
-    if jax.tree.structure(new) == jax.tree.structure(state):
+    with contextlib.suppress(ValueError):  # another structure is refused below
         new = jax.tree.map(_as_wide_as, state, new)
     before, after = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", s) for s in (state, new))
     if before != after:

@@ -1,5 +1,6 @@
 """How to make an environment, as a value that can be called, sent to a worker and described in a file."""
 
+import copy
 import dataclasses
 import inspect
 import json
@@ -122,6 +123,9 @@ def as_it_was_made(env: Any, saved: Mapping[str, Any] | None, *, same: bool) -> 
 
     It must have the saved name or, if it stands for the `same` environment, any name of its own.
     """
+    if saved and same and isinstance(env, Environment) and env.name == saved["name"]:
+        env = copy.copy(env)
+        env.kwargs = {key: value for key, value in saved["kwargs"].items() if value != CODE} | env.kwargs
     if not saved or not (isinstance(env, str | type) or inspect.isroutine(env)):
         return env
     name = env if isinstance(env, str) else _name(env)

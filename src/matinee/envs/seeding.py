@@ -26,6 +26,7 @@ class Resetter:
     def __init__(self, env: Any) -> None:
         self.env, self.is_seeded = env, False
         self._own = list(_own_generators(env))
+        self._global: list[Any] = []  # `np.random` and `random`, if it seeds those
         self._needs_seeds = False
 
     def __call__(self, seed: int) -> tuple[Any, dict[str, Any]]:
@@ -34,15 +35,21 @@ class Resetter:
             _set_state(attributes.get(name), number << 32 | seed)
         if self._needs_seeds or not self.is_seeded:
             result = reset(self.env, seed)
-            self.is_seeded, self._own = True, list(_own_generators(self.env))
+            if not self.is_seeded:
+                self.is_seeded, self._own = True, list(_own_generators(self.env))
+                self._global = [module for module in (np.random, random) if _was_seeded(module, seed)]
             return result
-        before = [attributes.get(name) for attributes, name in self._own]
-        result = reset(self.env, None)
-        for (attributes, name), old in zip(self._own, before, strict=True):
-            if (new := attributes.get(name)) is not old and _has_system_entropy(new):
-                self._needs_seeds = True  # it calls `default_rng(seed)` even if the seed is None
-                return self(seed)
-        return result
+        for module in self._global:
+            module.seed(seed)
+        before, result = self._generators(), reset(self.env, None)
+        pairs = zip(before, self._generators(), strict=True)
+        # Some call `default_rng(seed)` or `random.seed(seed)` even if the seed is None.
+        self._needs_seeds = any(new is not old and _has_system_entropy(new) for old, new in pairs)
+        self._needs_seeds |= not all(_was_seeded(module, seed) for module in self._global)
+        return self(seed) if self._needs_seeds else result
+
+    def _generators(self) -> list[Any]:
+        return [self.env.np_random, *(attributes.get(name) for attributes, name in self._own)]
 
 
 def reset_seed(seed: int, stream: Stream, *place: int) -> int:
@@ -90,3 +97,17 @@ def _has_system_entropy(generator: Any) -> bool:
         return True
     seed = getattr(generator.bit_generator.seed_seq, "entropy", 0)
     return isinstance(seed, int) and seed >= 2**64
+
+
+def _was_seeded(module: Any, seed: int) -> bool:
+    """Whether the generator of `np.random` or `random` was given this seed, and has since drawn little.
+
+    Both keep a block of 624 words, which they replace at the first draw and whenever it is used up.
+    """
+
+    def block(generator: Any) -> list[int]:
+        return list(generator.getstate()[1][:-1] if module is random else generator.get_state()[1])
+
+    twin = random.Random(seed) if module is random else np.random.RandomState(seed)
+    untouched, _ = block(twin), twin.random()
+    return block(module) in (untouched, block(twin))

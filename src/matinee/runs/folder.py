@@ -23,7 +23,7 @@ class Anchored(os.PathLike[str]):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.shown: str = path.shown if isinstance(path, Anchored) else os.fspath(path)
-        self._path = os.path.abspath(path)
+        self._path = str(Path(path).absolute())
 
     def __fspath__(self) -> str:
         return self._path
@@ -34,7 +34,7 @@ class Anchored(os.PathLike[str]):
     @property
     def nearest(self) -> Path:
         """As it was spelt if that still leads there, and otherwise in full."""
-        return Path(self.shown if os.path.abspath(self.shown) == self._path else self._path)
+        return Path(self.shown if str(Path(self.shown).absolute()) == self._path else self._path)
 
     def __truediv__(self, name: str) -> Anchored:
         inner = Anchored(Path(self, name))

@@ -1,5 +1,6 @@
 """Files of earlier format versions, brought to the present one. What they lack keeps the old behaviour."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from matinee.envs import atari
 from matinee.envs.names import registered
+from matinee.errors import MissingExtraError
 from matinee.runs.tensor_file import Arrays
 from matinee.training.normalizer import OCCASIONS
 
@@ -15,7 +17,7 @@ def upgrade(header: dict[str, Any], arrays: Arrays) -> None:
     """An agent or a checkpoint, in place."""
     if header["version"] == 1:
         header["spaces"] |= {"mask_in_obs": False, "precise": [], "dim": [], "joined": None}
-        header["random_until"] = 0
+        header["random_until"] = 0 if header["steps"] else header["settings"].get("learning_starts", 0)
         keep_raw_frames(header["env"])
         if header["kind"] == "checkpoint":
             header["journal"] |= {"seeded": None, "returns": None}
@@ -28,8 +30,9 @@ def upgrade(header: dict[str, Any], arrays: Arrays) -> None:
 def keep_raw_frames(env: dict[str, Any]) -> None:
     """In version 1, only the Atari ids that begin with `ALE/` were prepared."""
     name = env["name"].rpartition(":")[2]
-    if not name.startswith("ALE/") and re.search(r"-v[04]$", name) and atari.is_game(registered(name)):
-        env["kwargs"] = {"prepare": False} | env["kwargs"]
+    with contextlib.suppress(MissingExtraError):  # without the game, the agent can still act
+        if not name.startswith("ALE/") and re.search(r"-v[04]$", name) and atari.is_game(registered(name)):
+            env["kwargs"] = {"prepare": False} | env["kwargs"]
 
 
 def _upgrade_normalizer(arrays: Arrays, prefix: str) -> None:

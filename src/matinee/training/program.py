@@ -16,6 +16,7 @@ from matinee.algorithms.base import Algorithm
 from matinee.algorithms.off_policy import OffPolicy
 from matinee.algorithms.on_policy import OnPolicy
 from matinee.errors import InputError
+from matinee.machine import return_free_memory
 from matinee.networks.distributions import Categorical
 from matinee.packing import Layout, as_state
 from matinee.spaces import Spaces
@@ -98,6 +99,7 @@ class Program:
     def _forget(self) -> None:
         self._compiled, self._init = {}, compiler.jit(functools.partial(Program._fresh_weights, self))
         gc.collect()  # compiled code lies in cycles, and holds far more memory than the collector can see
+        return_free_memory()
 
     def compiled(self, function: Callable[..., Any], *fixed: Any, **options: Any) -> Any:
         """`function(self, *fixed, ...)`, compiled once for all who share this program."""
