@@ -1,5 +1,6 @@
 """Environments are treated as Gymnasium treats them."""
 
+import contextlib
 import dataclasses
 import random
 import subprocess
@@ -133,7 +134,8 @@ def test_beneath_normalising_wrappers_returns_are_true_and_statistics_are_kept(
         np.testing.assert_array_equal(loaded.evaluate(6).returns, score.returns)
     ((count, _, variance),) = (x for name, x in loaded.trainee.statistics.items() if "obs" in name)
     assert count[0] > 100 and 0.002 < variance[2] < 0.02  # of the pole's angle, which ends at 0.21
-    with pytest.warns(UserWarning, match="new episodes"):
+    is_synchronous = not isinstance(algorithm, A3C)  # or it begins new episodes in any case
+    with pytest.warns(UserWarning, match="new episodes") if is_synchronous else contextlib.nullcontext():
         resumed = matinee.resume(tmp_path, env)
     with resumed:
         assert min(x[0].min() for x in resumed.learn(75).trainee.statistics.values()) > 100

@@ -52,7 +52,7 @@ def test_a_loaded_agent_meets_new_episodes_and_does_not_warm_up_again(tmp_path):
         == Agent(algorithm, Noted).learn(400).trainee.weights.learner.updates
     )
     second.save(tmp_path / "agent")
-    third = matinee.load(tmp_path / "agent", Noted).learn(50)
+    third = matinee.load(tmp_path / "agent", Noted).learn(100)
     assert third.trainee.weights.learner.updates > second.trainee.weights.learner.updates
 
 

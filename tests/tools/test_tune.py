@@ -231,7 +231,8 @@ def test_workers_give_the_same_scores_though_one_dies(tmp_path):
 
 @pytest.mark.slow
 def test_compiled_code_does_not_pile_up(monkeypatch):
-    monkeypatch.setattr("matinee.tools.trials._MOST_PROGRAMS", 1)
+    monkeypatch.setattr("matinee.training.program._MOST_PROGRAMS", 1)
+    monkeypatch.setattr("matinee.training.program._recent", {})
     bench, counts = Bench(START, lambda: gymnasium.wrappers.TimeLimit(Drift(), 9), 75, None, 1, {}), []
     for trial in range(4):
         bench.advance(Attempt(phase="final", trial=trial, seed=0, settings={"gamma": trial / 10}))

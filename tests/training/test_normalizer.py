@@ -72,13 +72,14 @@ def test_an_odd_reward_is_capped_and_leaves_the_scale_near_the_true_one(step, ti
     rewards = np.ones((2**15 if time > 1 else 2048, 8))
     rewards[step, 0] = -1e9
     scale = scale_of(rewards, time)
-    assert scale.cap == 1000
-    assert 0.9 < scale.size < 1.01 * np.sqrt(1 + 1e6 / rewards.size)
+    assert scale.cap == 50
+    assert 0.9 < scale.size < 1.01 * np.sqrt(1 + 50**2 / rewards.size)
 
 
 def test_a_rare_large_reward_counts_in_full_once_it_has_recurred():
     rewards = np.full((4096, 8), -0.01)
     rewards[100::300, 0] = 1e4
+    assert scale_of(rewards[:512], 256).cap == pytest.approx(0.5)
     assert scale_of(rewards[:1024], 256).cap == pytest.approx(10)
     assert scale_of(rewards, 256).cap >= 1e4
 

@@ -11,8 +11,9 @@ from matinee.spaces import Spaces
 from matinee.training.moments import CLIP, Standardizer
 from matinee.transition import Obs, Transition, mean, reduce_together
 
-# A reward is learned from as at most so many times the size that rewards have reached on so many occasions.
-_TIMES, OCCASIONS = 1000.0, 10
+OCCASIONS = 10  # on which rewards must have reached a size for it to be usual
+# A reward is learned from as at most so many times the usual size: at first, and from its third occasion.
+_TIMES_AT_FIRST, _TIMES_AGAIN = 50.0, 1000.0
 _LARGEST_REWARD = 1e30  # so that no discounted sum overflows
 
 type Valid = Bool[Array, "time env"]
@@ -41,7 +42,8 @@ class RewardScale(NamedTuple):
     @property
     def cap(self) -> Float[Array, ""]:
         usual = jnp.where(self.records > 0, self.records, _LARGEST_REWARD).min()
-        return jnp.minimum(_TIMES * usual, _LARGEST_REWARD)
+        cap = jnp.clip(self.records[2], _TIMES_AT_FIRST * usual, _TIMES_AGAIN * usual)
+        return jnp.minimum(cap, _LARGEST_REWARD)
 
     def note_rewards(self, reward: Float[Array, "time env"], valid: Valid) -> RewardScale:
         """If the very first reward was the odd one, the cap falls, and the size is measured anew."""

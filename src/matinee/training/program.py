@@ -114,9 +114,9 @@ class Program:
         return compiler.fetch(self._init(compiler.put(compiler.entropy(seed, compiler.Stream.WEIGHTS))))
 
     def first_state(self, weights: Weights, seed: int, steps: int, random_until: int) -> State:
-        """In NumPy. Replay starts empty: an agent that has steps already waits only for two batches of it."""
+        """In NumPy. Replay starts empty: an agent that has steps already waits a fifth as long for it to fill."""
         starts = getattr(self.algorithm, "learning_starts", 0)
-        updates_from = max(starts, steps + min(starts, 2 * getattr(self.algorithm, "batch_size", 0)))
+        updates_from = max(starts, steps + starts // 5)
         bits = compiler.entropy(seed, compiler.Stream.TRAINING, steps)
         counters: Any = map(np.int32, (0, steps, updates_from, random_until, 0))
         return State(weights, Running.start(self.copies), bits, *counters)  # type: ignore[arg-type]
