@@ -114,7 +114,7 @@ class Program:
         return compiler.fetch(self._init(compiler.put(compiler.entropy(seed, compiler.Stream.WEIGHTS))))
 
     def first_state(self, weights: Weights, seed: int, steps: int, random_until: int) -> State:
-        """In NumPy. Replay starts empty: an agent that has steps already waits a fifth as long for it to fill."""
+        """In NumPy. Replay starts empty. An agent that has warmed up waits a fifth as long to fill it."""
         starts = getattr(self.algorithm, "learning_starts", 0)
         updates_from = max(starts, steps + starts // 5)
         bits = compiler.entropy(seed, compiler.Stream.TRAINING, steps)
