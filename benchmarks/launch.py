@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
@@ -60,7 +61,9 @@ def install(venv: Path, requirements: tuple[str, ...]) -> Path:
 def environment() -> dict[str, str]:
     """Our variables, without JAX's compilation cache and with Python's bytecode cache."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
-    return kept | {"JAX_PLATFORMS": "cpu"}
+    # RLtools links its module against libpython, which need not be on the system's path.
+    libraries = filter(None, [kept.get("LD_LIBRARY_PATH"), sysconfig.get_config_var("LIBDIR")])
+    return kept | {"JAX_PLATFORMS": "cpu", "LD_LIBRARY_PATH": os.pathsep.join(libraries)}
 
 
 @functools.cache

@@ -15,11 +15,11 @@ REQUIREMENTS = {
         "torch==2.16.0",
         "stable-baselines3==2.9.2",
         "sb3-contrib==2.9.2",
-        "sbx-rl==0.28.0",  # it and gymnax get the newest JAX that they allow
+        "sbx-rl==0.28.0",  # with the newest JAX that it allows
         "pfrl==0.4.0",
         *SIMULATORS,
     ),
-    "rejax": ("rejax==0.1.3", "gymnax==1.1.0"),
+    "rejax": ("rejax==0.1.3", "gymnax==0.0.9"),  # Rejax cannot take the six values of gymnax 1's step
     "rltools": ("rltools[mkl]==2.2.1", "gymnasium==1.4.0"),
 }
 

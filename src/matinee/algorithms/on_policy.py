@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from matinee import estimators
 from matinee.algorithms.base import Algorithm
 from matinee.algorithms.schedules import Linear
 from matinee.algorithms.settings import Count, NonNegative, Scheduled
@@ -130,6 +131,15 @@ def values(
     if now.v_head is None:
         return value, value
     return value, at_successors(policy, rollout, now, value, lambda out: out.value)
+
+
+def values_and_advantages(
+    policy: Packed[ActorCriticNetwork], rollout: Transition, gamma: float, gae_lambda: float
+) -> tuple[Float[Array, "time env"], Float[Array, "time env"]]:
+    """V of each step's state, and the generalised advantage estimate of its action."""
+    value, next_value = values(policy, rollout, unroll(policy, rollout))
+    ends = rollout.terminated, rollout.truncated
+    return value, estimators.gae(rollout.reward, value, next_value, *ends, gamma, gae_lambda)
 
 
 def at_successors(

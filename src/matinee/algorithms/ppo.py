@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from matinee import estimators
 from matinee.algorithms.base import has_large_images
 from matinee.algorithms.minibatches import minibatches, take
 from matinee.algorithms.on_policy import (
@@ -17,7 +16,7 @@ from matinee.algorithms.on_policy import (
     explained_variance,
     falling_rate,
     unroll,
-    values,
+    values_and_advantages,
 )
 from matinee.algorithms.schedules import Linear
 from matinee.algorithms.settings import Count, Fraction, Positive, Scheduled, ScheduledOrUsual
@@ -79,10 +78,7 @@ class PPO(OnPolicy):
     def update(
         self, state: OnPolicyState, batch: Transition, key: PRNGKeyArray
     ) -> tuple[OnPolicyState, Metrics]:
-        value, next_value = values(state.policy, batch, unroll(state.policy, batch))
-        advantage = estimators.gae(
-            batch.reward, value, next_value, batch.terminated, batch.truncated, self.gamma, self.gae_lambda
-        )
+        value, advantage = values_and_advantages(state.policy, batch, self.gamma, self.gae_lambda)
         targets = Targets(advantage, value + advantage)
 
         def learn(state: OnPolicyState, steps: Array) -> tuple[OnPolicyState, Metrics]:

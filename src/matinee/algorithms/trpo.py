@@ -10,9 +10,14 @@ import optax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from matinee import estimators
 from matinee.algorithms.minibatches import minibatches, take
-from matinee.algorithms.on_policy import OnPolicy, OnPolicyState, explained_variance, unroll, values
+from matinee.algorithms.on_policy import (
+    OnPolicy,
+    OnPolicyState,
+    explained_variance,
+    unroll,
+    values_and_advantages,
+)
 from matinee.algorithms.policy_gradient import Network
 from matinee.algorithms.settings import Count, Fraction, Positive, Scheduled, ScheduledOrUsual
 from matinee.networks.distributions import Distribution
@@ -54,10 +59,7 @@ class TRPO(OnPolicy):
     def update(
         self, state: OnPolicyState, batch: Transition, key: PRNGKeyArray
     ) -> tuple[OnPolicyState, Metrics]:
-        value, next_value = values(state.policy, batch, unroll(state.policy, batch))
-        advantage = estimators.gae(
-            batch.reward, value, next_value, batch.terminated, batch.truncated, self.gamma, self.gae_lambda
-        )
+        value, advantage = values_and_advantages(state.policy, batch, self.gamma, self.gae_lambda)
         target = value + advantage
         advantage = standardize(advantage, batch.valid) if self.normalize_advantage else advantage
         policy, metrics = self.improve(state.policy, batch, advantage)
